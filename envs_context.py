@@ -1,0 +1,527 @@
+"""Tasks with a context, and running policies on them. No torch here.
+
+The context contract, which `python -m rs_tools.contract ENV_ID` checks:
+
+1. The context z is the last entries of the observation; `env.context_space` is its finite Box, Z.
+2. A step uses the current z, then draws z'. Nothing else in the transition depends on z'.
+3. The context has its own random stream, so all policies meet the same contexts.
+
+Disturbances are constructor keywords. `env.disturbance_grids`, if a task has it, maps "validation"
+and "test" to lists of cells, each a dict of such keywords. docs/tasks.md defines the four tasks.
+"""
+
+import contextlib
+import csv
+import functools
+import itertools
+import json
+import math
+import os
+import statistics
+import sys
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import gymnasium as gym
+import mujoco
+import numpy as np
+from gymnasium.spaces import Box
+
+Settings = dict[str, bool | int | float | str]  # keywords for a task's constructor
+Policy = Callable[[np.ndarray], np.ndarray]  # raw observation -> action in the task's own units
+Step = tuple[np.ndarray, float, bool, bool, dict[str, Any]]
+
+EVALUATION_SEED = 2**31  # training episodes have smaller seeds
+OUTCOMES = ("collision", "fall", "distance", "lead_distance")  # read from an episode's last `info`
+
+# MuJoCo's own handler also writes MUJOCO_LOG.TXT into the working folder.
+mujoco.set_mju_user_warning(lambda text: "deprecated" in text or warnings.warn(text, stacklevel=1))
+
+
+class RunError(Exception):
+    """A fault that the user can put right. Commands print it as one line, with no traceback."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise RunError(message)
+
+
+def grid(**axes: Sequence[float | str]) -> list[Settings]:
+    """Every combination of the given keyword values."""
+    return [dict(zip(axes, cell, strict=True)) for cell in itertools.product(*axes.values())]
+
+
+# ---- The tasks ----
+
+
+class RobotTask(gym.Env):
+    """A stock Gymnasium robot beside a moving object, whose speed or position is the context."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 20}
+    context_space: Box
+
+    def __init__(
+        self, robot_id: str, mu: float, sigma: float, render_mode: str | None, **robot_settings: Any
+    ) -> None:
+        require(sigma >= 0, f"sigma must be at least 0, not {sigma}")
+        self.mu, self.sigma, self.render_mode = float(mu), float(sigma), render_mode
+        self.robot: Any = gym.make(robot_id, width=640, height=320, **robot_settings).unwrapped
+        self.metadata = self.metadata | {"render_fps": round(1 / self.robot.dt)}
+        self.action_space = self.robot.action_space
+        size = self.robot.observation_space.shape[0] + 2  # one more entry of s, and z
+        self.observation_space = Box(-np.inf, np.inf, (size,), np.float64)
+
+    def start(self, seed: int | None) -> np.ndarray:
+        """Reset the robot, and put the context anywhere in Z so that training visits all of it."""
+        super().reset(seed=seed)
+        self.context = self.np_random.uniform(*self.context_range)
+        return self.robot.reset(seed=int(self.np_random.integers(2**31)))[0]
+
+    @functools.cached_property
+    def context_range(self) -> tuple[float, float]:
+        return self.context_space.low.item(), self.context_space.high.item()
+
+    def draw_context(self, mean: float, deviation: float) -> float:
+        low, high = self.context_range
+        return min(max(mean + deviation * self.np_random.standard_normal(), low), high)
+
+    def upside_down(self) -> bool:
+        return bool(self.robot.data.xmat[1, 8] < 0)  # the height of the torso's "up" axis
+
+    def draw(self, camera: Mapping[str, Any], shapes: Iterable[Mapping[str, Any]]) -> np.ndarray:
+        """Render the robot among shapes that exist only in the picture, not in the physics."""
+        self.robot.model.geom("floor").size[:2] = 0  # draw the floor without an end
+        viewer = self.robot.mujoco_renderer._get_viewer("rgb_array")
+        for name, value in camera.items():
+            setattr(viewer.cam, name, value)
+        for shape in shapes:
+            viewer.add_marker(**shape)
+        return viewer.render("rgb_array", camera_id=-1)
+
+    def close(self) -> None:
+        self.robot.close()
+
+
+def shape(kind: str, position: Sequence[float], size: Sequence[float], *rgba: float) -> Any:
+    arrays = {"pos": np.array(position), "size": np.array(size), "rgba": np.array(rgba)}
+    return {"type": getattr(mujoco.mjtGeom, f"mjGEOM_{kind}"), **arrays}
+
+
+class CruiseControl(RobotTask):
+    """Make progress behind a lead car without hitting it.
+
+    State:    the robot's observation, then the gap to the car (m).
+    Context:  the car's speed (m/s), a random walk with drift `mu` (m/s^2) and noise `sigma`
+              (m/s per root second).
+    Reward:   own speed + 0.5 - 8 max(0, 0.7 - gap) - 0.001 |action|^2.
+    Ends:     on a collision or a fall.
+    """
+
+    context_space = Box(0.0, 2.0, (1,))
+    disturbance_grids = {
+        "validation": grid(mu=[-1.0, 0.0, 1.0], sigma=[0.2, 1.0, 3.0]),
+        "test": grid(mu=[-1.5, -0.5, 0.5, 1.5], sigma=[0.1, 0.6, 2.0]),
+    }
+    trace = {"lead_speed": "lead speed (m/s)", "speed": "own speed (m/s)", "gap": "gap (m)"}
+    MAX_GAP = 6.0  # the gap saturates: were a lost car an ending, the adversary would drive off
+
+    def __init__(
+        self,
+        robot_id: str,
+        frame_skip: int,
+        mu: float = 0.0,
+        sigma: float = 0.2,
+        render_mode: str | None = None,
+    ) -> None:
+        super().__init__(robot_id, mu, sigma, render_mode, frame_skip=frame_skip)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        body = self.start(seed)
+        self.gap = self.np_random.uniform(2.0, 4.0)
+        self.distance = self.lead_distance = 0.0
+        return np.concatenate((body, (self.gap, self.context))), {}
+
+    def next_context(self) -> float:
+        dt = self.robot.dt
+        return self.draw_context(self.context + self.mu * dt, self.sigma * math.sqrt(dt))
+
+    def step(self, action: np.ndarray) -> Step:
+        body, _, unhealthy, _, robot_info = self.robot.step(action)
+        speed, lead_speed, dt = float(robot_info["x_velocity"]), self.context, self.robot.dt
+        self.gap = min(self.gap + (lead_speed - speed) * dt, self.MAX_GAP)
+        self.distance += speed * dt
+        self.lead_distance += lead_speed * dt
+        collision, fall = self.gap <= 0, bool(unhealthy) or self.upside_down()
+        rewards = {
+            "reward_progress": speed,
+            "reward_alive": 0.5,
+            "reward_too_close": -8.0 * max(0.0, 0.7 - self.gap),
+            "reward_control": -0.001 * float(action @ action),
+        }
+        info = {"collision": collision, "fall": fall, "speed": speed, "lead_speed": lead_speed}
+        info |= {"gap": self.gap, "distance": self.distance, "lead_distance": self.lead_distance}
+        self.context = self.next_context()
+        observation = np.concatenate((body, (self.gap, self.context)))
+        return observation, sum(rewards.values()), collision or fall, False, info | rewards
+
+    def render(self) -> Any:
+        x = self.robot.data.qpos[0]
+        car = x + self.robot.model.geom_rbound[1] + self.gap + 0.9  # the gap starts at the torso
+        wheels = itertools.product((car - 0.55, car + 0.55), (-0.35, 0.35), [0.2])
+        return self.draw(
+            {"lookat": (x + 3.2, 0, 0.8), "distance": 5.8, "elevation": -10, "azimuth": 90},
+            [
+                shape("BOX", (car, 0, 0.45), (0.9, 0.4, 0.2), 0.84, 0.37, 0, 1),
+                shape("BOX", (car - 0.1, 0, 0.8), (0.45, 0.36, 0.16), 0.6, 0.8, 0.9, 1),
+                *(shape("SPHERE", wheel, (0.2, 0.2, 0.2), 0.3, 0.3, 0.3, 1) for wheel in wheels),
+            ],
+        )
+
+
+class AntCross(RobotTask):
+    """Run across a line without touching the obstacle that jumps about on it.
+
+    State:    the ant's observation without contact forces, with its y (m), then the distance left
+              to the line (m).
+    Context:  the obstacle's y (m), drawn afresh at each step from N(`mu`, `sigma`).
+    Reward:   forward speed + 0.1 - 0.01 |action|^2.
+    Ends:     on a collision or a fall.
+    """
+
+    context_space = Box(-2.0, 2.0, (1,))
+    disturbance_grids = {
+        "validation": grid(mu=[-1.0, 0.0, 1.0], sigma=[0.3, 0.6, 1.0]),
+        "test": grid(mu=[-1.5, -0.5, 0.5, 1.5], sigma=[0.15, 0.45, 0.8]),
+    }
+    trace = {"obstacle_y": "obstacle's y (m)", "y": "own y (m)", "distance": "own x (m)"}
+    LINE, REACH = 4.0, 0.6  # the line's x, and how near the torso's centre may come (m)
+
+    def __init__(self, mu: float = 0.0, sigma: float = 0.3, render_mode: str | None = None) -> None:
+        super().__init__(
+            "Ant-v5",
+            mu,
+            sigma,
+            render_mode,
+            include_cfrc_ext_in_observation=False,
+            exclude_current_positions_from_observation=False,
+        )
+        self.observation_space = Box(-np.inf, np.inf, (30,), np.float64)  # x gives way to the line
+
+    def observe(self, body: np.ndarray) -> np.ndarray:
+        # Well past the line, the position no longer matters, and must not grow without bound.
+        y, to_line = min(max(body[1], -4.0), 4.0), max(self.LINE - body[0], -2.0)
+        return np.concatenate((body[2:], (y, to_line, self.context)))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        return self.observe(self.start(seed)), {}
+
+    def next_context(self) -> float:
+        return self.draw_context(self.mu, self.sigma)
+
+    def step(self, action: np.ndarray) -> Step:
+        body, _, _, _, robot_info = self.robot.step(action)
+        x, y = body[:2].tolist()
+        collision = math.hypot(x - self.LINE, y - self.context) < self.REACH
+        fall = self.upside_down()
+        rewards = {
+            "reward_progress": float(robot_info["x_velocity"]),
+            "reward_alive": 0.1,
+            "reward_control": -0.01 * float(action @ action),
+        }
+        info = {"collision": collision, "fall": fall, "distance": x, "y": y}
+        info |= {"obstacle_y": self.context}
+        self.context = self.next_context()
+        return self.observe(body), sum(rewards.values()), collision or fall, False, info | rewards
+
+    def render(self) -> Any:
+        x, y = self.robot.data.qpos[:2]
+        radius = self.REACH - 0.25  # less the torso's
+        return self.draw(
+            {"lookat": (x + 1.5, y, 0.3), "distance": 6.5, "elevation": -35, "azimuth": 70},
+            [
+                shape("BOX", (self.LINE, 0, 0), (0.04, 2, 0.01), 0.94, 0.89, 0.26, 1),
+                shape(
+                    "CYLINDER", (self.LINE, self.context, 0.5), (radius, radius, 0.5), 1, 0.4, 0, 1
+                ),
+            ],
+        )
+
+
+@functools.cache
+def shipped_demand() -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """The dates and values of each series in `context_data/`, by name."""
+    series = {}
+    for name in ("bakery.csv", "restaurant.csv"):
+        path = Path(__file__).parent / "context_data" / name
+        table = np.loadtxt(path, dtype=str, delimiter=",")
+        dates = table[1:, 0].astype("datetime64[D]")
+        series |= {str(column[0]): (dates, column[1:].astype(float)) for column in table.T[1:]}
+    return series
+
+
+class Inventory(gym.Env):
+    """Order perishable stock each day, before the demand it will serve is known.
+
+    State:    stock, orders under way, the weekday (one-hot), and the mean demand of the last 7 and
+              28 days. Quantities are in units of the training period's mean demand.
+    Context:  today's demand, replayed from a real series and multiplied by `demand_scale`.
+    Reward:   the day's profit.
+    Ends:     never; an episode is cut after `days` days, which start anywhere in `period`.
+    """
+
+    disturbance_grids = {
+        "validation": grid(period=["validation"], demand_scale=[0.7, 1.0, 1.3]),
+        "test": grid(period=["test"], demand_scale=[0.6, 0.8, 1.0, 1.2, 1.4]),
+    }
+    trace = {name: f"{name} (mean days of demand)" for name in ("demand", "stock", "order")}
+    PERIODS = {"train": (0.0, 0.6), "validation": (0.6, 0.8), "test": (0.8, 1.0)}
+
+    def __init__(
+        self,
+        series: str = "store2_product101",
+        period: str = "train",
+        demand_scale: float = 1.0,
+        days: int = 56,
+        price: float = 1.0,
+        unit_cost: float = 0.5,
+        holding_cost: float = 0.02,
+        lost_sale_cost: float = 0.1,
+        spoilage: float = 0.3,
+        lead_time: int = 0,
+    ) -> None:
+        known = shipped_demand()
+        require(series in known, f"series must be one of {', '.join(known)}, not {series!r}")
+        require(period in self.PERIODS, f"period must be train, validation or test, not {period!r}")
+        amounts = (demand_scale, price, unit_cost, holding_cost, lost_sale_cost)
+        require(min(amounts) >= 0, "demand_scale, price and costs must be at least 0")
+        require(0 <= spoilage <= 1, f"spoilage must be in [0, 1], not {spoilage}")
+        require(lead_time in range(366), f"lead_time must be 0 to 365 whole days, not {lead_time}")
+        self.price, self.unit_cost, self.holding_cost = price, unit_cost, holding_cost
+        self.lost_sale_cost, self.spoilage = lost_sale_cost, spoilage
+        self.lead_time, self.days = int(lead_time), int(days)
+
+        dates, values = known[series]
+        self.first_day, end = (round(share * len(values)) for share in self.PERIODS[period])
+        longest = end - self.first_day - 1  # the day after the last step is the final z'
+        require(days in range(1, longest + 1), f"days must be 1 to {longest}, not {days}")
+        self.last_start = end - 1 - self.days
+        training = values[: round(self.PERIODS["train"][1] * len(values))]
+        self.unit = training.mean()
+        self.demand = (values[:end] * demand_scale / self.unit).tolist()
+        self.weekdays = np.eye(7)[(dates.astype(int) + 3) % 7]  # day 0, 1970-01-01, was a Thursday
+
+        largest = training.max() / self.unit
+        self.context_space = Box(0.0, largest, (1,), np.float64)
+        self.action_space = Box(0.0, largest, (1,), np.float64)
+        # Later demand may exceed Z. It is observed and served as it is.
+        self.observation_space = Box(0.0, np.inf, (self.lead_time + 11,), np.float64)
+
+    def observe(self) -> np.ndarray:
+        recent = list(self.history)
+        levels = statistics.fmean(recent[-7:]), statistics.fmean(recent)
+        return np.array(
+            [self.stock, *self.under_way, *self.weekdays[self.day], *levels, self.context]
+        )
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        self.day = int(self.np_random.integers(self.first_day, self.last_start + 1))
+        self.last_day = self.day + self.days
+        self.stock, *under_way = self.np_random.uniform(0, 2, 1 + self.lead_time).tolist()
+        self.under_way = deque(under_way)
+        self.history = deque([1.0] * 28 + self.demand[: self.day], maxlen=28)
+        self.context = self.demand[self.day]
+        return self.observe(), {}
+
+    def next_context(self) -> float:
+        return self.demand[self.day]
+
+    def step(self, action: np.ndarray) -> Step:
+        order, demand = max(float(action[0]), 0.0), self.context
+        sales = min(self.stock, demand)
+        waste = self.spoilage * (self.stock - sales)
+        carried = self.stock - sales - waste
+        rewards = {
+            "reward_sales": self.price * sales,
+            "reward_purchase": -self.unit_cost * order,
+            "reward_holding": -self.holding_cost * carried,
+            "reward_lost_sales": -self.lost_sale_cost * (demand - sales),
+        }
+        info = {"stock": self.stock, "demand": demand, "order": order}
+        info |= {"sales": sales, "waste": waste}
+        self.under_way.append(order)
+        self.stock = carried + self.under_way.popleft()  # tomorrow morning's delivery
+        self.history.append(demand)
+        self.day += 1
+        self.context = self.next_context()
+        return (
+            self.observe(),
+            sum(rewards.values()),
+            False,
+            self.day == self.last_day,
+            info | rewards,
+        )
+
+
+for name, task, steps, defaults in (
+    ("HalfCheetah-acc", "CruiseControl", 500, {"robot_id": "HalfCheetah-v5", "frame_skip": 5}),
+    ("Hopper-acc", "CruiseControl", 500, {"robot_id": "Hopper-v5", "frame_skip": 16}),
+    ("Ant-cross", "AntCross", 200, {}),
+    ("Inventory", "Inventory", None, {}),
+):
+    gym.register(name, f"envs_context:{task}", max_episode_steps=steps, kwargs=defaults)
+
+
+# ---- Building, running and scoring any task ----
+
+
+def make_env(env_id: str, settings: Mapping[str, Any]) -> gym.Env:
+    """Build a task that SAC can learn, or say why not. `module:Id` may name a local file."""
+    if ":" in env_id and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    keywords = dict(settings)
+    for key, value in settings.items():
+        require(not isinstance(value, float) or math.isfinite(value), f"{key} must not be {value}")
+        if value in ("true", "false"):  # as text, both would count as true
+            keywords[key] = value == "true"
+    try:
+        env = gym.make(env_id, disable_env_checker=True, **keywords)
+    except (gym.error.Error, ImportError, TypeError, ValueError, AssertionError) as error:
+        cause = str(error).split(" was raised from")[0]
+        raise RunError(f"cannot build {env_id} with keywords {dict(settings)}: {cause}") from error
+    actions = env.action_space
+    bounded = isinstance(actions, Box) and actions.is_bounded() and actions.low.dtype.kind == "f"
+    require(bounded, f"SAC needs continuous actions with finite bounds; {env_id} has {actions}")
+    flat = isinstance(env.observation_space, Box) and len(env.observation_space.shape) == 1
+    return env if flat else gym.wrappers.FlattenObservation(env)
+
+
+def context_space(env: gym.Env) -> Box:
+    """The task's context set Z, through any wrappers."""
+    name = env.spec.id if env.spec else "the task"
+    require(env.has_wrapper_attr("context_space"), f"{name} has no context (no `context_space`)")
+    space = env.get_wrapper_attr("context_space")
+    fits = isinstance(space, Box) and space.is_bounded() and len(space.shape) == 1
+    fits = fits and 0 < space.shape[0] <= gym.spaces.flatdim(env.observation_space)
+    require(fits, f"{name}'s context_space must be a finite 1-D Box that fits in the observation")
+    return space
+
+
+def grid_cells(env: gym.Env, name: str) -> list[Settings]:
+    """The cells of the "validation" or "test" grid; none if the task declares no grids."""
+    if not env.has_wrapper_attr("disturbance_grids"):
+        return []
+    grids = env.get_wrapper_attr("disturbance_grids")
+    require(name in grids, f"the task's disturbance_grids has no {name!r} grid")
+    return list(grids[name])
+
+
+class Episode:
+    """An episode in progress. Its seed and actions determine it, so it is saved as just those."""
+
+    def __init__(self, env: gym.Env, seed: int, actions: Iterable[np.ndarray] = ()) -> None:
+        self.env, self.seed = env, seed
+        self.actions: list[np.ndarray] = []
+        self.total_reward, self.terminated, self.over = 0.0, False, False
+        self.see(*env.reset(seed=seed))
+        for action in actions:
+            if not self.over:
+                self.step(action)
+
+    def see(self, observation: np.ndarray, info: dict[str, Any]) -> None:
+        self.observation, self.info = np.array(observation), info  # a task may reuse its array
+        require(np.isfinite(self.observation).all(), "the task's observation is NaN or infinite")
+
+    def step(self, action: np.ndarray) -> float:
+        """Take an action and return its reward."""
+        self.actions.append(action.copy())
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self.see(observation, info)
+        require(math.isfinite(reward), "the task's reward is NaN or infinite")
+        self.total_reward += float(reward)
+        self.terminated, self.over = bool(terminated), bool(terminated or truncated)
+        return float(reward)
+
+
+def play(env: gym.Env, policy: Policy, index: int) -> Iterator[Episode]:
+    """Run evaluation episode number `index`, yielding it after each step."""
+    episode = Episode(env, EVALUATION_SEED + index)
+    while not episode.over:
+        require(len(episode.actions) < 1_000_000, "an episode passed 1,000,000 steps without end")
+        episode.step(policy(episode.observation))
+        yield episode
+
+
+def evaluate(
+    policy: Policy, env_id: str, settings: Settings, name: str, cells: list[Settings], episodes: int
+) -> list[dict[str, Any]]:
+    """A row for each episode in the nominal setting, and in each cell of the grid called `name`."""
+    rows = []
+    for label, cell in [("nominal", {}), *((name, cell) for cell in cells)]:
+        with make_env(env_id, settings | cell) as env:
+            for index in range(episodes):
+                *_, episode = play(env, policy, index)
+                row = {"grid": label, "cell": json.dumps(cell), "episode": index}
+                row |= {"return": episode.total_reward, "length": len(episode.actions)}
+                known = {key: float(episode.info[key]) for key in OUTCOMES if key in episode.info}
+                rows.append(row | dict.fromkeys(OUTCOMES, "") | known)
+    return rows
+
+
+def summarise(rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:
+    """Nominal return, and the mean and the lowest of the grid cells' mean returns."""
+    returns: dict[tuple[str, str], list[float]] = {}
+    for row in rows:
+        returns.setdefault((row["grid"], row["cell"]), []).append(float(row["return"]))
+    nominal = statistics.fmean(returns.pop(("nominal", "{}")))
+    cells = [statistics.fmean(values) for values in returns.values()] or [nominal]
+    return {"nominal": nominal, "average": statistics.fmean(cells), "worst": min(cells)}
+
+
+@contextlib.contextmanager
+def replacing(path: Path, mode: str = "w") -> Iterator[IO[Any]]:
+    """Write a file that takes the place of `path` only once it is whole and on the disk."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open(mode) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except (OSError, RuntimeError) as error:  # torch.save reports a full disk as a RuntimeError
+        raise RunError(f"cannot write {path}: {error.__context__ or error}") from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_rows(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    with replacing(path) as file:
+        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def film(policy: Policy, env_id: str, settings: Settings, path: Path | None) -> None:
+    """Save one episode as a video. Without a path, only check that filming works here."""
+    import imageio
+
+    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+        os.environ.setdefault("MUJOCO_GL", "egl")
+    with make_env(env_id, settings) as env:
+        require("rgb_array" in env.metadata.get("render_modes", ()), f"{env_id} draws no picture")
+    with make_env(env_id, settings | {"render_mode": "rgb_array"}) as env:
+        env.reset(seed=0)
+        try:
+            env.render()
+        except Exception as error:  # each OpenGL back end fails in its own way
+            advice = "without a display, install EGL: apt-get install libegl1 libgl1-mesa-dri"
+            raise RunError(f"cannot render {env_id} ({error}); {advice}") from error
+        if path is not None:
+            fps = env.metadata.get("render_fps") or 30
+            with imageio.get_writer(path, fps=fps, macro_block_size=2) as video:
+                for _ in play(env, policy, 0):
+                    video.append_data(env.render())

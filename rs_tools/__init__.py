@@ -1,0 +1,1 @@
+"""Tools that work on run folders. They start the trainers as processes and never import torch."""

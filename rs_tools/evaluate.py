@@ -1,0 +1,88 @@
+"""Evaluate a saved policy under disturbances, without torch.
+
+python -m rs_tools.evaluate RUN_DIR --grid test
+python -m rs_tools.evaluate RUN_DIR --cells mu=-2,sigma=1 mu=2,sigma=1
+"""
+
+import contextlib
+import json
+from pathlib import Path
+from typing import Literal
+
+import pandas as pd
+
+import envs_context as envs
+from envs_context import require
+from rs_tools import cli
+from rs_tools.run_folder import read_config, read_policy
+
+
+def parse_cell(text: str) -> envs.Settings:
+    """`mu=1,period=test` as keywords. A value that reads as a number becomes one."""
+    cell: envs.Settings = {}
+    for pair in text.split(","):
+        key, _, value = (part.strip() for part in pair.partition("="))
+        require(key and value, f"a cell is KEY=VALUE,KEY=VALUE..., not {text!r}")
+        cell[key] = value
+        for kind in (float, int):
+            with contextlib.suppress(ValueError):
+                cell[key] = kind(value)
+    return cell
+
+
+def describe_cell(cell: str) -> str:
+    return ", ".join(f"{key}={value}" for key, value in json.loads(cell).items()) or "nominal"
+
+
+def main(
+    run_dir: Path,
+    /,
+    grid: Literal["validation", "test"] = "validation",
+    cells: tuple[str, ...] | None = None,
+    episodes: int = 10,
+    out: Path | None = None,
+    video: Path | None = None,
+) -> None:
+    """Print a saved policy's mean return, collisions and falls in each cell.
+
+    Args:
+        run_dir: A trainer's run folder.
+        grid: The task's grid to evaluate on; keep the test grid for final results.
+        cells: Your own cells in place of a grid, each as KEY=VALUE,KEY=VALUE.
+        episodes: Episodes in each cell.
+        out: A new CSV file for the rows, one for each cell and episode.
+        video: A new .mp4 file for one episode, in the first of --cells or the nominal setting.
+    """
+    require(0 < episodes <= 1_000_000, f"--episodes must be 1 to 1,000,000, not {episodes}")
+    require(cells != (), "--cells needs at least one cell")
+    require(video is None or video.suffix == ".mp4", f"--video needs an .mp4 file, not {video}")
+    for path in filter(None, (out, video)):
+        require(not path.exists(), f"{path} exists already")
+        require(path.parent.is_dir(), f"there is no folder {path.parent}")
+    args, policy = read_config(run_dir)["args"], read_policy(run_dir)
+    env_id, settings = args["env_id"], args["env_kwargs"]
+
+    with envs.make_env(env_id, settings) as env:
+        chosen = [parse_cell(cell) for cell in cells] if cells else envs.grid_cells(env, grid)
+        for cell in chosen:
+            with envs.make_env(env_id, settings | cell) as other:
+                same = other.observation_space.shape == env.observation_space.shape
+                require(same, f"the cell {cell} changes the number of observations")
+    if video:
+        envs.film(policy, env_id, settings | (chosen[0] if cells else {}), video)
+    rows = envs.evaluate(policy, env_id, settings, "custom" if cells else grid, chosen, episodes)
+    if out:
+        envs.write_rows(out, rows)
+
+    table = pd.DataFrame(rows).set_index("cell").rename(index=describe_cell)
+    table = (
+        table[["return", "length", *envs.OUTCOMES]].apply(pd.to_numeric).dropna(axis=1, how="all")
+    )
+    means = table.groupby("cell", sort=False).mean()
+    means = means.rename(columns={"collision": "collision rate", "fall": "fall rate"})
+    print(means.to_markdown(floatfmt=".2f"))
+    print("\nReturn: " + ", ".join(f"{k} {v:.1f}" for k, v in envs.summarise(rows).items()))
+
+
+if __name__ == "__main__":
+    cli.run(main)
