@@ -63,13 +63,14 @@ class RobotTask(gym.Env):
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 20}
     context_space: Box
+    robot: Any
 
     def __init__(
         self, robot_id: str, mu: float, sigma: float, render_mode: str | None, **robot_settings: Any
     ) -> None:
         require(sigma >= 0, f"sigma must be at least 0, not {sigma}")
         self.mu, self.sigma, self.render_mode = float(mu), float(sigma), render_mode
-        self.robot: Any = gym.make(robot_id, width=640, height=320, **robot_settings).unwrapped
+        self.robot = gym.make(robot_id, width=640, height=320, **robot_settings).unwrapped
         self.metadata = self.metadata | {"render_fps": round(1 / self.robot.dt)}
         self.action_space = self.robot.action_space
         size = self.robot.observation_space.shape[0] + 2  # one more entry of s, and z
@@ -94,7 +95,9 @@ class RobotTask(gym.Env):
 
     def draw(self, camera: Mapping[str, Any], shapes: Iterable[Mapping[str, Any]]) -> np.ndarray:
         """Render the robot among shapes that exist only in the picture, not in the physics."""
-        self.robot.model.geom("floor").size[:2] = 0  # draw the floor without an end
+        model = self.robot.model
+        model.geom("floor").size[:2] = 0  # an endless floor, in squares of a metre
+        model.mat_texrepeat[:], model.mat_texuniform[:], model.mat_reflectance[:] = 1, True, 0
         viewer = self.robot.mujoco_renderer._get_viewer("rgb_array")
         for name, value in camera.items():
             setattr(viewer.cam, name, value)
@@ -173,7 +176,7 @@ class CruiseControl(RobotTask):
         car = x + self.robot.model.geom_rbound[1] + self.gap + 0.9  # the gap starts at the torso
         wheels = itertools.product((car - 0.55, car + 0.55), (-0.35, 0.35), [0.2])
         return self.draw(
-            {"lookat": (x + 3.2, 0, 0.8), "distance": 5.8, "elevation": -10, "azimuth": 90},
+            {"lookat": (x + 3.7, 0, 0.9), "distance": 6.2, "elevation": -10, "azimuth": 90},
             [
                 shape("BOX", (car, 0, 0.45), (0.9, 0.4, 0.2), 0.84, 0.37, 0, 1),
                 shape("BOX", (car - 0.1, 0, 0.8), (0.45, 0.36, 0.16), 0.6, 0.8, 0.9, 1),
@@ -254,7 +257,7 @@ class AntCross(RobotTask):
 @functools.cache
 def shipped_demand() -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """The dates and values of each series in `context_data/`, by name."""
-    series = {}
+    series: dict[str, tuple[np.ndarray, np.ndarray]] = {}
     for name in ("bakery.csv", "restaurant.csv"):
         path = Path(__file__).parent / "context_data" / name
         table = np.loadtxt(path, dtype=str, delimiter=",")
@@ -518,10 +521,11 @@ def film(policy: Policy, env_id: str, settings: Settings, path: Path | None) -> 
         try:
             env.render()
         except Exception as error:  # each OpenGL back end fails in its own way
+            sys.unraisablehook = lambda _: None  # and the half-built viewer fails again when freed
             advice = "without a display, install EGL: apt-get install libegl1 libgl1-mesa-dri"
             raise RunError(f"cannot render {env_id} ({error}); {advice}") from error
         if path is not None:
             fps = env.metadata.get("render_fps") or 30
             with imageio.get_writer(path, fps=fps, macro_block_size=2) as video:
                 for _ in play(env, policy, 0):
-                    video.append_data(env.render())
+                    video.append_data(np.asarray(env.render()))

@@ -68,7 +68,7 @@ class Args:
     """keywords for the task's constructor, as in `--env-kwargs mu 0.5 sigma 1`"""
     seed: int = 1
     """seeds the networks, the episodes and the batches"""
-    total_timesteps: int = 200_000
+    total_timesteps: int = 150_000
     """steps to take in the task"""
     learning_starts: int = 2_000
     """steps of uniformly random actions before the first update"""
@@ -80,7 +80,7 @@ class Args:
     """width of the two hidden layers of every network"""
     gamma: float = 0.99
     """discount"""
-    tau: float = 0.01
+    tau: float = 0.02
     """Polyak rate of the target critics"""
     policy_lr: float = 1e-3
     """learning rate of the actor"""
@@ -271,7 +271,8 @@ class Actor(nn.Module):
     def forward(self, observation: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """The action [..., A] that standard normal `noise` gives, and its log-probability [...]."""
         x = self.second(self.first(self.standardise(observation)).relu()).relu()
-        mean, spread = self.head(x).chunk(2, -1)
+        # self.head(x), as a sum that the compiler fuses: so thin a product is all call overhead.
+        mean, spread = ((x[..., None, :] * self.head.weight).sum(-1) + self.head.bias).chunk(2, -1)
         log_std = LOG_STD_MIDDLE + LOG_STD_REACH * spread.tanh()
         action = (mean + log_std.exp() * noise).tanh()
         log_gaussian = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
@@ -298,7 +299,7 @@ def rescale(action: np.ndarray, space: Any) -> np.ndarray:
 
 
 class Critics(nn.Module):
-    """Two Q-networks, stacked so that one product serves both. LayerNorm steadies their values."""
+    """Two Q-networks, stacked so that one product serves both."""
 
     def __init__(self, standardise: Standardiser, actions: int, hidden: int) -> None:
         super().__init__()
@@ -318,18 +319,22 @@ class Critics(nn.Module):
         x = x.flatten(0, -2).expand(2, -1, -1)
         for weight, bias in ((self.weight1, self.bias1), (self.weight2, self.bias2)):
             x = F.layer_norm(x @ weight + bias, bias.shape[-1:]).relu()
-        return ((x * self.weight3).sum(-1) + self.bias3).view(2, *observation.shape[:-1])
+        # LayerNorm keeps x near 1, so without the 10 the values could not grow as fast as returns.
+        return 10 * ((x * self.weight3).sum(-1) + self.bias3).view(2, *observation.shape[:-1])
 
 
 class Adam(nn.Module):
     """Adam (Kingma and Ba, 2015). Unlike torch.optim's, it compiles into the update's one graph."""
 
     steps: Tensor
+    mean_bias: Tensor  # 0.9 ** steps
+    square_bias: Tensor  # 0.999 ** steps
 
     def __init__(self, parameters: Iterable[nn.Parameter], learning_rate: float) -> None:
         super().__init__()
         self.trained, self.learning_rate = list(parameters), learning_rate
         self.steps = nn.Buffer(torch.tensor(0))
+        self.mean_bias, self.square_bias = nn.Buffer(torch.ones(())), nn.Buffer(torch.ones(()))
         for index, parameter in enumerate(self.trained):
             self.register_buffer(f"mean{index}", torch.zeros_like(parameter))
             self.register_buffer(f"square{index}", torch.zeros_like(parameter))
@@ -338,8 +343,9 @@ class Adam(nn.Module):
         """Take one step down the loss, in this optimiser's parameters alone."""
         gradients = torch.autograd.grad(loss, self.trained)
         with torch.no_grad():
-            steps = self.steps.add_(1)
-            rate, unbias = self.learning_rate / (1 - 0.9**steps), 1 / (1 - 0.999**steps)
+            self.steps.add_(1)
+            rate = self.learning_rate / (1 - self.mean_bias.mul_(0.9))
+            unbias = 1 / (1 - self.square_bias.mul_(0.999))
             for index, (parameter, gradient) in enumerate(
                 zip(self.trained, gradients, strict=True)
             ):
@@ -479,7 +485,7 @@ def set_up_torch(args: Args) -> None:
     # and which stays in float32 on every processor that lacks AMX.
     cpu = torch.cpu.get_capabilities()
     if cpu.get("avx512_f") and not cpu.get("amx_tile") and "AMD" in cpu["cpu_name"]:
-        torch.backends.mkldnn.matmul.fp32_precision = "bf16"
+        torch.backends.mkldnn.matmul.fp32_precision = "bf16"  # type: ignore[attr-defined]
 
 
 def compiled(function: Callable[..., Any], args: Args, signals: dict) -> Callable[..., Any]:
@@ -494,6 +500,8 @@ def compiled(function: Callable[..., Any], args: Args, signals: dict) -> Callabl
     else:  # one C++ file, built with no trial builds first
         options |= {"cpp_wrapper": True, "cpp.vec_isa_ok": True, "size_asserts": False}
         options |= {"cpp_cache_precompile_headers": False}
+        # The networks never change shape, so they need no check at each call.
+        options["guard_filter_fn"] = torch.compiler.skip_guard_on_all_nn_modules_unsafe
     current = torch.compile(function, fullgraph=True, dynamic=False, options=options)
 
     def call(*inputs: Any) -> Any:

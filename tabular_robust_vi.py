@@ -151,7 +151,7 @@ def print_inventory_policies(args: Args) -> None:
 
 
 def check_theorem(args: Args) -> bool:
-    """Print and plot the error beside its bound on a random MDP. Returns whether the bound held."""
+    """Print and plot the error beside its bound on a random MDP, and say whether it held."""
     rng = np.random.default_rng(args.seed)
     mdp = random_mdp(rng, args.states, args.contexts, args.actions, args.gamma)
     random_policy = rng.dirichlet(np.ones(args.actions), (args.states, args.contexts))
@@ -171,9 +171,8 @@ def check_theorem(args: Args) -> bool:
         for temperature, (errors, bounds) in zip(temperatures, curves, strict=True):
             holds = bool(np.all(errors <= bounds + 2 * TOLERANCE))  # Q_rob has its own error
             held &= holds
-            print(
-                f"{temperature:15g}{errors[-1]:16.2e}{bounds[-1]:12.2e}   {'yes' if holds else 'NO'}"
-            )
+            verdict = "yes" if holds else "NO"
+            print(f"{temperature:15g}{errors[-1]:16.2e}{bounds[-1]:12.2e}   {verdict}")
         for index, (label, style) in enumerate((("error", "-"), ("bound", "--"))):
             look = {"color": colour, "linestyle": style, "label": f"{name}: {label}"}
             by_iteration.plot(curves[2][index] + TOLERANCE, **look)

@@ -1,0 +1,226 @@
+"""Time our trainers beside SBX and Stable-Baselines3. Needs Linux and two idle cores.
+
+    python benchmarks/speed.py race         # time to a fixed return
+    python benchmarks/speed.py throughput   # steps a second at equal work
+    python benchmarks/speed.py quality      # final returns, and speed and memory over a long run
+    python benchmarks/speed.py waits        # starting, evaluating, saving and resuming
+
+Each writes its raw rows under results/speed/, and `python benchmarks/summary.py` makes the tables.
+"""
+
+import itertools
+import queue
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from typing import Any, Literal
+
+import pandas as pd
+import tyro
+from stopwatch import ROOT, timed_rows
+from summary import LAST_EPISODES, QUALITY_STEPS, RESULTS, SBX_STEPS, goals
+
+sys.path.insert(0, str(ROOT))
+from sac_baselines import Args
+
+Contender = Literal["sbx", "sbx-matched", "ours"]
+STOCK_TASKS = ("HalfCheetah-v5", "Hopper-v5")
+RETURN = "charts/episodic_return"
+
+
+def save(name: str, rows: Iterable[dict[str, Any]]) -> None:
+    path = RESULTS / f"{name}.csv"
+    table = pd.DataFrame(rows)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    table.to_csv(path, index=False)
+    print(f"wrote {path.relative_to(ROOT)}", flush=True)
+
+
+def one_per_core(cores: Iterable[int], run: Callable[..., None], cases: Iterable[tuple]) -> None:
+    free: queue.Queue[int] = queue.Queue()
+    for core in cores:
+        free.put(core)
+
+    def on_a_free_core(case: tuple) -> None:
+        core = free.get()
+        try:
+            run(core, *case)
+        finally:
+            free.put(core)
+
+    with ThreadPoolExecutor(free.qsize()) as pool:
+        list(pool.map(on_a_free_core, cases))
+
+
+def episodes(rows: Iterable[dict[str, float]], goal: float | None = None) -> list[dict[str, float]]:
+    """The training episodes among log rows, until the recent mean return reaches `goal`."""
+    curve = []
+    for row in rows:
+        if RETURN in row:
+            curve.append(
+                {
+                    "step": row["global_step"],
+                    "seconds": row["seconds"],
+                    "return": round(row[RETURN], 1),
+                }
+            )
+            recent = sum(episode["return"] for episode in curve[-LAST_EPISODES:]) / LAST_EPISODES
+            if goal is not None and len(curve) >= LAST_EPISODES and recent >= goal:
+                break
+    return curve
+
+
+def race(
+    contenders: tuple[Contender, ...] = ("sbx", "sbx-matched", "ours"),
+    seeds: tuple[int, ...] = (1, 2, 3),
+    cores: tuple[int, ...] = (0, 1),
+) -> None:
+    """Learning curves against wall time, from a cold start. SBX goes first and sets the goals."""
+    ours = Args()
+    matched = {
+        name: getattr(ours, name) for name in ("hidden_size", "batch_size", "policy_lr", "q_lr")
+    }
+
+    def run(core: int, seed: int, env_id: str, contender: str) -> None:
+        sets_goal = contender == "sbx"
+        flags = {
+            "env_id": env_id,
+            "seed": seed,
+            "total_timesteps": SBX_STEPS * (1 if sets_goal else 3),
+        }
+        flags |= matched if contender == "sbx-matched" else {}
+        with closing(timed_rows(contender.split("-")[0], [core], cold=True, **flags)) as rows:
+            curve = episodes(rows, None if sets_goal else max(goals(env_id)))
+        save(f"race/{env_id}_{contender}_{seed}", curve)
+
+    for heat in ([c for c in contenders if c == "sbx"], [c for c in contenders if c != "sbx"]):
+        one_per_core(cores, run, itertools.product(seeds, STOCK_TASKS, heat))
+
+
+def quality(
+    env_ids: tuple[str, ...] = STOCK_TASKS,
+    seeds: tuple[int, ...] = (1, 2, 3),
+    cores: tuple[int, ...] = (0, 1),
+) -> None:
+    """Training returns of plain SAC with its defaults. One run goes on, to show speed and memory."""
+
+    def run(core: int, env_id: str, seed: int) -> None:
+        endures, scored = (env_id, seed) == ("HalfCheetah-v5", 1), QUALITY_STEPS[env_id]
+        steps = 10 * Args().total_timesteps if endures else scored
+        rows = list(timed_rows("ours", [core], env_id=env_id, seed=seed, total_timesteps=steps))
+        save(
+            f"quality/{env_id}_ours_{seed}", episodes(r for r in rows if r["global_step"] <= scored)
+        )
+        if endures:
+            kept = [r for r in rows if "charts/SPS" in r and r["global_step"] % 50_000 == 0]
+            save(
+                "endurance",
+                ({k: r.get(k) for k in ("global_step", "seconds", "memory_mb")} for r in kept),
+            )
+
+    one_per_core(cores, run, itertools.product(env_ids, seeds))
+
+
+def steps_per_second(program: str, cores: list[int], **flags: Any) -> float:
+    """The rate over about six seconds of learning, once compiling is well over."""
+    if program not in ("sbx", "sb3"):
+        flags |= {"threads": len(cores), "learning_starts": 100}  # the peers' warm-up
+    with closing(timed_rows(program, cores, seed=1, total_timesteps=10**6, **flags)) as rows:
+        first = next(row for row in rows if row["global_step"] > 300)
+        last = next(row for row in rows if row["seconds"] > first["seconds"] + 6)
+    return (last["global_step"] - first["global_step"]) / (last["seconds"] - first["seconds"])
+
+
+def matrix_limit(cores: list[int], size: int) -> float:
+    command = [
+        "taskset",
+        "-c",
+        ",".join(map(str, cores)),
+        sys.executable,
+        "benchmarks/matrix_limit.py",
+    ]
+    return float(subprocess.check_output([*command, str(size), str(len(cores))], cwd=ROOT))
+
+
+def throughput(rounds: int = 3) -> None:
+    """Each program in turn on the same cores, round after round, so that ratios pair up in time."""
+    cases = [
+        ("Hopper-v5", 128, [0], ["ours", "sbx", "sb3", "limit"]),
+        ("Hopper-v5", 256, [0], ["ours", "sbx", "limit"]),
+        ("Hopper-v5", 256, [0, 1], ["ours", "sbx", "limit"]),
+        ("Hopper-acc", None, [0], ["ours", "rs", "dr", "pr", "sc"]),
+        ("Ant-cross", None, [0], ["ours", "rs"]),
+        ("Humanoid-v5", 128, [0], ["ours", "sbx"]),
+    ]
+    rows = []
+    for number, (env_id, size, cores, programs) in itertools.product(range(rounds), cases):
+        sizes = {"hidden_size": size, "batch_size": size} if size else {}
+        for program in programs:
+            if size and program == "limit":
+                rate = matrix_limit(cores, size)
+            else:
+                rate = steps_per_second(program, cores, env_id=env_id, **sizes)
+            case = {"env_id": env_id, "size": size or "default", "cores": len(cores)}
+            rows.append(
+                case | {"round": number, "program": program, "steps_per_second": round(rate, 1)}
+            )
+            print(rows[-1], flush=True)
+    save("throughput", rows)
+
+
+def waits(rounds: int = 3) -> None:
+    """Whole commands, each after one run that fills the compile cache."""
+    rows = []
+
+    def clock(name: str, *words: str) -> None:
+        start = time.perf_counter()
+        command = ["taskset", "-c", "0", sys.executable, *words]
+        subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
+        rows.append({"command": name, "seconds": round(time.perf_counter() - start, 2)})
+        print(rows[-1], flush=True)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        train = ["rs_sac_continuous.py", "--eval-episodes", "0", "--total-timesteps"]
+        full = [
+            "--env-id",
+            "HalfCheetah-acc",
+            "--run-dir",
+            f"{scratch}/full",
+            "--learning-starts",
+            "2000000",
+        ]
+        clock("set-up", *train, "1000000", *full, "--checkpoint-every", "1000000")
+        clock("set-up", *train, "30000", "--run-dir", f"{scratch}/hopper")
+        for number in range(rounds):
+            clock("--help", "rs_sac_continuous.py", "--help")
+            first = [str(Args().learning_starts), "--run-dir", f"{scratch}/{number}"]
+            clock("start, first gradient step, save and exit", *train, *first)
+            clock("resume and save a full buffer", *train, "1000000", *full, "--resume")
+            clock(
+                "evaluate Hopper-acc's validation grid",
+                "-m",
+                "rs_tools.evaluate",
+                f"{scratch}/hopper",
+            )
+            tabular = ["tabular_robust_vi.py", "--plot", f"{scratch}/plot.png"]
+            clock("tabular script", *tabular)
+        clock(
+            "tabular script, 200 x 50 x 10",
+            *tabular,
+            "--states",
+            "200",
+            "--contexts",
+            "50",
+            "--actions",
+            "10",
+        )
+    save("waits", (row for row in rows if row["command"] != "set-up"))
+
+
+if __name__ == "__main__":
+    commands = (race, throughput, quality, waits)
+    tyro.extras.subcommand_cli_from_dict({command.__name__: command for command in commands})

@@ -1,0 +1,68 @@
+"""Start a training process on chosen cores and time its log rows from the outside."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Generator, Sequence
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PROGRAMS = {
+    "ours": ["sac_baselines.py", "--algo", "sac", "--eval-episodes", "0"],
+    "rs": ["rs_sac_continuous.py", "--eval-episodes", "0"],
+    "dr": ["sac_baselines.py", "--algo", "dr", "--eval-episodes", "0"],
+    "pr": ["sac_baselines.py", "--algo", "pr", "--eval-episodes", "0"],
+    "sc": ["sac_baselines.py", "--algo", "sc", "--eval-episodes", "0"],
+    "sbx": ["benchmarks/peer.py", "--library", "sbx"],
+    "sb3": ["benchmarks/peer.py", "--library", "stable_baselines3"],
+}
+
+
+def timed_rows(
+    program: str, cores: Sequence[int], cold: bool = False, **flags: object
+) -> Generator[dict[str, float], None, None]:
+    """Yield each row of the run's log, with the `seconds` since the process started and its memory.
+
+    `cold` gives the process an empty compile cache. Closing the generator ends the process.
+    """
+    script, *words = PROGRAMS[program]
+    for name, value in flags.items():
+        words += ["--" + name.replace("_", "-"), str(value)]
+    with tempfile.TemporaryDirectory() as scratch:
+        log, output = Path(scratch, "run/metrics.jsonl"), Path(scratch, "output.txt")
+        # Inductor keeps its precompiled headers under TMPDIR, whatever its cache folder is.
+        caches = {"TORCHINDUCTOR_CACHE_DIR": f"{scratch}/cache", "TMPDIR": scratch} if cold else {}
+        pinned = ["taskset", "-c", ",".join(map(str, cores)), sys.executable, str(ROOT / script)]
+        start = time.perf_counter()
+        with output.open("w") as sink:
+            process = subprocess.Popen(
+                [*pinned, *words, "--run-dir", str(log.parent)],
+                cwd=scratch,
+                env=os.environ | caches,
+                stdout=sink,
+                stderr=sink,
+            )
+        try:
+            offset, running = 0, True
+            while running:
+                time.sleep(0.02)
+                running = process.poll() is None
+                if not log.exists() or log.stat().st_size == offset:
+                    continue
+                with log.open("rb") as file:
+                    file.seek(offset)
+                    lines = [line for line in file if line.endswith(b"\n")]
+                offset += sum(map(len, lines))
+                now = {"seconds": round(time.perf_counter() - start, 2)}
+                if running:
+                    pages = int(Path(f"/proc/{process.pid}/statm").read_text().split()[1])
+                    now["memory_mb"] = round(pages * os.sysconf("SC_PAGE_SIZE") / 1e6)
+                yield from (json.loads(line) | now for line in lines)
+            if process.returncode:
+                sys.exit(f"{program} failed:\n{output.read_text()}")
+        finally:
+            process.kill()
+            process.wait()

@@ -1,0 +1,87 @@
+"""Print the tables of docs/performance.md from the raw rows in results/speed/."""
+
+import math
+from pathlib import Path
+
+import pandas as pd
+
+RESULTS = Path(__file__).resolve().parent.parent / "results/speed"
+SBX_STEPS, LAST_EPISODES = 100_000, 10
+QUALITY_STEPS = {"HalfCheetah-v5": 1_000_000, "Hopper-v5": 300_000}
+
+
+def curves(folder: str) -> pd.DataFrame:
+    """Each run's episodes, with the `recent` mean return at each."""
+    runs = []
+    for path in sorted((RESULTS / folder).glob("*.csv")):
+        env_id, contender, seed = path.stem.split("_")
+        run = pd.read_csv(path).assign(env_id=env_id, contender=contender, seed=int(seed))
+        runs.append(run.assign(recent=run["return"].rolling(LAST_EPISODES).mean()))
+    return pd.concat(runs, ignore_index=True)
+
+
+def goals(env_id: str) -> list[int]:
+    """The mean and the median of SBX's final recent returns with its defaults, rounded down.
+
+    Both are given because on Hopper-v5 the median is only a lunge and a fall.
+    """
+    runs = curves("race")
+    finals = runs[(runs.env_id == env_id) & (runs.contender == "sbx")].groupby("seed").recent.last()
+    return [100 * math.floor(value / 100) for value in (finals.mean(), finals.median())]
+
+
+def spread(values: pd.Series, digits: int = 0) -> str:
+    """The median, and the range."""
+    middle, low, high = (f"{v:,.{digits}f}" for v in (values.median(), values.min(), values.max()))
+    return f"{middle} ({low} to {high})"
+
+
+def race() -> pd.DataFrame:
+    """A run that never reaches the goal counts with its whole length, which flatters it."""
+    rows = []
+    for env_id, runs in curves("race").groupby("env_id"):
+        for goal in goals(str(env_id)):
+            by_run = ["contender", "seed"]
+            ends = runs[runs.recent >= goal].groupby(by_run).first().assign(reached=1)
+            ends = ends.combine_first(runs.groupby(by_run).last().assign(reached=0))
+            for contender, seeds in ends.groupby("contender"):
+                ratio = seeds.seconds.median() / ends.seconds["ours"].median()
+                row = {"task": env_id, "goal": goal, "program": contender}
+                row |= {"seeds that reach it": f"{seeds.reached.sum()} of {len(seeds)}"}
+                row |= {"steps": spread(seeds.step), "seconds": spread(seeds.seconds)}
+                rows.append(row | {"time / ours": f"{ratio:.2f}"})
+    return pd.DataFrame(rows)
+
+
+def throughput() -> pd.DataFrame:
+    rows = []
+    for case, runs in pd.read_csv(RESULTS / "throughput.csv").groupby(
+        ["env_id", "size", "cores"], sort=False
+    ):
+        rates = runs.pivot(index="round", columns="program", values="steps_per_second")
+        for program in runs.program.unique():
+            row = dict(zip(("task", "size", "cores"), case, strict=True)) | {"program": program}
+            ratio = "" if program == "ours" else spread(rates.ours / rates[program], 2)
+            rows.append(row | {"steps/s": spread(rates[program]), "our SAC's rate / this": ratio})
+    return pd.DataFrame(rows)
+
+
+def quality() -> pd.DataFrame:
+    finals = curves("quality").groupby(["env_id", "seed"]).recent.last().unstack()
+    return finals.add_prefix("seed ").assign(mean=finals.mean(axis=1)).round().reset_index()
+
+
+def endurance() -> pd.DataFrame:
+    rows = pd.read_csv(RESULTS / "endurance.csv")
+    rows["steps/s"] = (rows.global_step.diff() / rows.seconds.diff()).round()
+    return rows.iloc[1::4]
+
+
+def waits() -> pd.DataFrame:
+    commands = pd.read_csv(RESULTS / "waits.csv").groupby("command", sort=False)
+    return commands.seconds.agg(spread, 1).reset_index()
+
+
+if __name__ == "__main__":
+    for table in (race, throughput, quality, endurance, waits):
+        print(f"\n{table.__name__}\n\n{table().to_markdown(index=False, disable_numparse=True)}")
