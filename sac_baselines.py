@@ -72,8 +72,8 @@ class Args:
     """steps to take in the task"""
     learning_starts: int = 2_000
     """steps of uniformly random actions before the first update"""
-    buffer_size: int = 1_000_000
-    """transitions that the replay buffer keeps"""
+    buffer_size: int = 100_000
+    """transitions that the replay buffer keeps; small networks learn faster from recent ones"""
     batch_size: int = 128
     """transitions in each update"""
     hidden_size: int = 128
@@ -301,6 +301,8 @@ def rescale(action: np.ndarray, space: Any) -> np.ndarray:
 class Critics(nn.Module):
     """Two Q-networks, stacked so that one product serves both."""
 
+    GAIN = 10  # LayerNorm keeps the features near 1, and values must grow as fast as returns do
+
     def __init__(self, standardise: Standardiser, actions: int, hidden: int) -> None:
         super().__init__()
         self.standardise = standardise
@@ -311,7 +313,8 @@ class Critics(nn.Module):
         inputs = len(standardise.mean) + actions
         self.weight1, self.bias1 = layer(inputs, inputs, hidden), layer(inputs, 1, hidden)
         self.weight2, self.bias2 = layer(hidden, hidden, hidden), layer(hidden, 1, hidden)
-        self.weight3, self.bias3 = layer(hidden, 1, hidden), layer(hidden, 1)
+        head = hidden * self.GAIN**2  # so that the first values are as small as without the gain
+        self.weight3, self.bias3 = layer(head, 1, hidden), layer(head, 1)
 
     def forward(self, observation: Tensor, action: Tensor) -> Tensor:
         """Both values [2, ...]."""
@@ -319,8 +322,8 @@ class Critics(nn.Module):
         x = x.flatten(0, -2).expand(2, -1, -1)
         for weight, bias in ((self.weight1, self.bias1), (self.weight2, self.bias2)):
             x = F.layer_norm(x @ weight + bias, bias.shape[-1:]).relu()
-        # LayerNorm keeps x near 1, so without the 10 the values could not grow as fast as returns.
-        return 10 * ((x * self.weight3).sum(-1) + self.bias3).view(2, *observation.shape[:-1])
+        values = self.GAIN * ((x * self.weight3).sum(-1) + self.bias3)
+        return values.view(2, *observation.shape[:-1])
 
 
 class Adam(nn.Module):

@@ -103,13 +103,13 @@ def race(
 
 def quality(
     env_ids: tuple[str, ...] = STOCK_TASKS,
-    seeds: tuple[int, ...] = (1, 2, 3),
+    seeds: tuple[int, ...] = (11, 12, 13),
     cores: tuple[int, ...] = (0, 1),
 ) -> None:
-    """Training returns of plain SAC with its defaults. One run goes on, to show speed and memory."""
+    """Training returns of plain SAC with its defaults. One goes on, to show speed and memory."""
 
     def run(core: int, env_id: str, seed: int) -> None:
-        endures, scored = (env_id, seed) == ("HalfCheetah-v5", 1), QUALITY_STEPS[env_id]
+        endures, scored = (env_id, seed) == ("HalfCheetah-v5", 11), QUALITY_STEPS[env_id]
         steps = 10 * Args().total_timesteps if endures else scored
         rows = list(timed_rows("ours", [core], env_id=env_id, seed=seed, total_timesteps=steps))
         save(
@@ -126,12 +126,12 @@ def quality(
 
 
 def steps_per_second(program: str, cores: list[int], **flags: Any) -> float:
-    """The rate over about six seconds of learning, once compiling is well over."""
+    """The rate over about four seconds of learning, once compiling is well over."""
     if program not in ("sbx", "sb3"):
         flags |= {"threads": len(cores), "learning_starts": 100}  # the peers' warm-up
     with closing(timed_rows(program, cores, seed=1, total_timesteps=10**6, **flags)) as rows:
         first = next(row for row in rows if row["global_step"] > 300)
-        last = next(row for row in rows if row["seconds"] > first["seconds"] + 6)
+        last = next(row for row in rows if row["seconds"] > first["seconds"] + 4)
     return (last["global_step"] - first["global_step"]) / (last["seconds"] - first["seconds"])
 
 
