@@ -280,7 +280,7 @@ class Inventory(gym.Env):
         "validation": grid(period=["validation"], demand_scale=[0.7, 1.0, 1.3]),
         "test": grid(period=["test"], demand_scale=[0.6, 0.8, 1.0, 1.2, 1.4]),
     }
-    trace = {name: f"{name} (mean days of demand)" for name in ("demand", "stock", "order")}
+    trace = {name: f"{name} (1 = mean demand)" for name in ("demand", "stock", "order")}
     PERIODS = {"train": (0.0, 0.6), "validation": (0.6, 0.8), "test": (0.8, 1.0)}
 
     def __init__(

@@ -15,6 +15,7 @@ chooses its next value. Only the critics' target differs from SAC:
     Z          context_set                      SoftMin   softmin
     z_k        candidate_contexts               y         robust_target
 
+The method comes first, then SAC down to `update`, then the run's bookkeeping, and `train` last.
 Shapes: B rows, K candidates, O observations, of which the last C are the context, and A actions.
 """
 
@@ -730,7 +731,9 @@ class Progress(contextlib.AbstractContextManager):
         self.bar.update(self.step - self.shown[0])
         self.bar.close()
         if isinstance(error, RunError):
-            raise RunError(f"at step {self.step}, {error}; the last checkpoint is kept") from error
+            raise RunError(
+                f"at step {self.step}, {error}; any earlier checkpoint is kept"
+            ) from error
 
 
 def report(run: Run, policy: envs.Policy, env: gym.Env) -> None:

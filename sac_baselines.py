@@ -767,7 +767,9 @@ class Progress(contextlib.AbstractContextManager):
         self.bar.update(self.step - self.shown[0])
         self.bar.close()
         if isinstance(error, RunError):
-            raise RunError(f"at step {self.step}, {error}; the last checkpoint is kept") from error
+            raise RunError(
+                f"at step {self.step}, {error}; any earlier checkpoint is kept"
+            ) from error
 
 
 def report(run: Run, policy: envs.Policy, env: gym.Env) -> None:

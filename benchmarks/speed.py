@@ -3,13 +3,15 @@
     python benchmarks/speed.py race         # time to a fixed return
     python benchmarks/speed.py throughput   # steps a second at equal work
     python benchmarks/speed.py quality      # final returns, and speed and memory over a long run
-    python benchmarks/speed.py waits        # starting, evaluating, saving and resuming
+    python benchmarks/speed.py waits        # starting, resuming, evaluating, sweeping and reporting
 
 Each writes its raw rows under results/speed/, and `python benchmarks/summary.py` makes the tables.
 """
 
 import itertools
+import json
 import queue
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,6 +19,7 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 from typing import Any, Literal
 
 import pandas as pd
@@ -25,6 +28,7 @@ from stopwatch import ROOT, timed_rows
 from summary import LAST_EPISODES, QUALITY_STEPS, RESULTS, SBX_STEPS, goals
 
 sys.path.insert(0, str(ROOT))
+from rs_tools.tables import METHODS
 from sac_baselines import Args
 
 Contender = Literal["sbx", "sbx-matched", "ours"]
@@ -172,34 +176,42 @@ def throughput(rounds: int = 3) -> None:
     save("throughput", rows)
 
 
+def copy_a_thousand_times(run_dir: Path, out: Path) -> None:
+    """4 tasks x 5 methods x 10 discounts x 5 seeds, with logs five times as long as the run's."""
+    config = json.loads((run_dir / "config.json").read_text())
+    cases = itertools.product(range(4), METHODS, range(10), range(5))
+    for index, (task, method, discount, seed) in enumerate(cases):
+        copy = shutil.copytree(run_dir, out / str(index), ignore=shutil.ignore_patterns("*.pt"))
+        args = {"env_kwargs": {"mu": task}, "gamma": 1 - discount / 100, "seed": seed}
+        changed = config | {"method": method, "args": config["args"] | args}
+        (copy / "config.json").write_text(json.dumps(changed))
+        (copy / "metrics.jsonl").write_text((run_dir / "metrics.jsonl").read_text() * 5)
+
+
 def waits(rounds: int = 3) -> None:
     """Whole commands, each after one run that fills the compile cache."""
     rows = []
 
-    def clock(name: str, *words: str) -> None:
+    def clock(name: str, *words: str, cores: str = "0") -> None:
         start = time.perf_counter()
-        command = ["taskset", "-c", "0", sys.executable, *words]
+        command = ["taskset", "-c", cores, sys.executable, *words]
         subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
         rows.append({"command": name, "seconds": round(time.perf_counter() - start, 2)})
         print(rows[-1], flush=True)
 
     with tempfile.TemporaryDirectory() as scratch:
         train = ["rs_sac_continuous.py", "--eval-episodes", "0", "--total-timesteps"]
-        full = [
-            "--env-id",
-            "HalfCheetah-acc",
-            "--run-dir",
-            f"{scratch}/full",
-            "--learning-starts",
-            "2000000",
-        ]
+        full = ["--env-id", "HalfCheetah-acc", "--run-dir", f"{scratch}/full"]
+        full += ["--buffer-size", "1000000", "--learning-starts", "2000000"]
         clock("set-up", *train, "1000000", *full, "--checkpoint-every", "1000000")
         clock("set-up", *train, "30000", "--run-dir", f"{scratch}/hopper")
         for number in range(rounds):
             clock("--help", "rs_sac_continuous.py", "--help")
             first = [str(Args().learning_starts), "--run-dir", f"{scratch}/{number}"]
             clock("start, first gradient step, save and exit", *train, *first)
-            clock("resume and save a full buffer", *train, "1000000", *full, "--resume")
+            clock(
+                "resume and save a full buffer of 1,000,000", *train, "1000000", *full, "--resume"
+            )
             clock(
                 "evaluate Hopper-acc's validation grid",
                 "-m",
@@ -208,16 +220,16 @@ def waits(rounds: int = 3) -> None:
             )
             tabular = ["tabular_robust_vi.py", "--plot", f"{scratch}/plot.png"]
             clock("tabular script", *tabular)
-        clock(
-            "tabular script, 200 x 50 x 10",
-            *tabular,
-            "--states",
-            "200",
-            "--contexts",
-            "50",
-            "--actions",
-            "10",
-        )
+        large = ["--states", "200", "--contexts", "50", "--actions", "10"]
+        clock("tabular script, 200 x 50 x 10", *tabular, *large)
+        copy_a_thousand_times(Path(scratch, "hopper"), Path(scratch, "many"))
+        report = ["-m", "rs_tools.report", f"{scratch}/many", "--out", f"{scratch}/report"]
+        clock("report over 1,000 runs", *report)
+        sweep = ["-m", "rs_tools.sweep", "--env-ids", "Hopper-acc", "--algos", "rs"]
+        sweep += ["--seeds", "1", "2", "--total-timesteps", "20000", "--eval-episodes", "1"]
+        for jobs in "12":
+            where = ["--jobs", jobs, "--out", f"{scratch}/sweep{jobs}"]
+            clock(f"sweep of two runs, {jobs} at a time", *sweep, *where, cores="0,1")
     save("waits", (row for row in rows if row["command"] != "set-up"))
 
 

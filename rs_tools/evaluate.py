@@ -59,10 +59,11 @@ def main(
     for path in filter(None, (out, video)):
         require(not path.exists(), f"{path} exists already")
         require(path.parent.is_dir(), f"there is no folder {path.parent}")
-    args, policy = read_config(run_dir)["args"], read_policy(run_dir)
+    args = read_config(run_dir)["args"]
     env_id, settings = args["env_id"], args["env_kwargs"]
 
     with envs.make_env(env_id, settings) as env:
+        policy = read_policy(run_dir, env)
         chosen = [parse_cell(cell) for cell in cells] if cells else envs.grid_cells(env, grid)
         for cell in chosen:
             with envs.make_env(env_id, settings | cell) as other:

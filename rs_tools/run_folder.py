@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
+import numpy as np
+
 from envs_context import Policy, RunError, require
 from rs_tools.policy import FORMAT, load_policy
 
@@ -22,12 +25,14 @@ def read_config(run_dir: Path) -> dict[str, Any]:
     return config
 
 
-def read_policy(run_dir: Path) -> Policy:
+def read_policy(run_dir: Path, env: gym.Env) -> Policy:
     require((run_dir / "policy.npz").is_file(), f"{run_dir} has no policy.npz yet")
     try:
-        return load_policy(run_dir)
+        policy = load_policy(run_dir)
+        policy(np.zeros(env.observation_space.shape or ()))  # the task may have been edited since
     except ValueError as error:
         raise RunError(str(error)) from error
+    return policy
 
 
 def episode_returns(run_dir: Path) -> Iterator[tuple[int, float]]:

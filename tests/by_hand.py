@@ -1,0 +1,40 @@
+"""The networks again, one row at a time in float64 NumPy, as an independent calculation."""
+
+import numpy as np
+from scipy.stats import norm
+
+
+def weights(module):
+    return {name: value.double().numpy() for name, value in module.state_dict().items()}
+
+
+def policy(actor, observation, noise):
+    w = weights(actor)
+    x = (np.asarray(observation, float) - w["standardise.mean"]) / w["standardise.std"]
+    for layer in ("first", "second"):
+        x = (w[f"{layer}.weight"] @ x + w[f"{layer}.bias"]).clip(0)
+    mean, spread = np.split(w["head.weight"] @ x + w["head.bias"], 2)
+    std = np.exp(np.interp(np.tanh(spread), [-1, 1], [-5, 2]))
+    raw = mean + std * np.asarray(noise, float)
+    return np.tanh(raw), (norm.logpdf(raw, mean, std) - np.log(np.cosh(raw) ** -2 + 1e-6)).sum()
+
+
+def both_q(critics, observation, action):
+    w, values = weights(critics), []
+    for i in (0, 1):
+        x = (np.asarray(observation, float) - w["standardise.mean"]) / w["standardise.std"]
+        x = np.append(x, np.asarray(action, float))
+        for layer in "12":
+            x = x @ w["weight" + layer][i] + w["bias" + layer][i, 0]
+            x = ((x - x.mean()) / np.sqrt(x.var() + 1e-5)).clip(0)
+        values.append(x @ w["weight3"][i, 0] + w["bias3"][i, 0])
+    return 10 * np.array(values)
+
+
+def soft_value(agent, critics, observation, noise):
+    action, log_prob = policy(agent.actor, observation, noise)
+    return both_q(critics, observation, action).min() - agent.alpha.item() * log_prob
+
+
+def target(batch, row, value, gamma):
+    return batch.reward[row].item() + (0 if batch.terminated[row] else gamma * value)

@@ -1,0 +1,109 @@
+"""Weights & Biases, with the real client, offline; and video."""
+
+import ctypes.util
+import json
+import types
+from pathlib import Path
+
+import imageio
+import numpy as np
+import pytest
+import wandb
+from support import SMALL, assert_same_run, flags, python, train
+
+import envs_context as envs
+
+HAS_EGL = bool(ctypes.util.find_library("EGL"))
+
+
+def records(folder):
+    text = python("-m", "wandb", "leet", "inspect", "--json", folder)
+    return [json.loads(line) for line in text.splitlines() if line.startswith("{")]
+
+
+def test_offline_run_holds_the_local_metrics_config_table_and_video_under_one_id():
+    settings = SMALL | {"env_id": "Hopper-acc", "total_timesteps": 500, "eval_episodes": 1}
+    python("-m", "rs_sac_continuous", *flags(**settings, run_dir="run", track=True))
+    more = flags(resume=True, run_dir="run", total_timesteps=600, capture_video=HAS_EGL)
+    python("-m", "rs_sac_continuous", *more)
+
+    folders = sorted(Path("run/wandb").glob("offline-run-*"))
+    run_id = json.loads(Path("run/config.json").read_text())["run_id"]
+    assert [folder.name.split("-")[-1] for folder in folders] == [run_id, run_id]
+    found = [record for folder in folders for record in records(folder)]
+    tracked = [record["history"]["item"] for record in found if "history" in record]
+    local = [json.loads(line) for line in Path("run/metrics.jsonl").read_text().splitlines()]
+    for row in local:
+        assert any(row.items() <= other.items() for other in tracked), row
+    assert {name for row in local for name in row} == {
+        *("global_step", "charts/episodic_return", "charts/episodic_length", "charts/SPS"),
+        *("losses/qf_loss", "losses/qf1_values", "losses/actor_loss", "losses/alpha"),
+        *("robust/target_gap", "eval/nominal_return", "eval/average_return", "eval/worst_return"),
+    }
+    run = next(record["run"] for record in found if "run" in record)
+    config = run["config"]["update"]
+    assert (config["env_id"], config["exp_name"], config["beta"]) == ("Hopper-acc", "rs-sac", 0.1)
+    assert run["run_group"] == "Hopper-acc rs-sac"
+    (table,) = folders[1].rglob("*.table.json")
+    assert len(json.loads(table.read_text())["data"]) == 10
+    assert len(list(folders[1].rglob("*.mp4"))) == int(HAS_EGL)
+
+
+def test_five_methods_have_five_names():
+    names = set()
+    for method in ("rs", "sac", "dr", "pr", "sc"):
+        train(method, method, total_timesteps=101)
+        names.add(json.loads(Path(method, "config.json").read_text())["args"]["exp_name"])
+    assert names == {"rs-sac", "sac", "dr-sac", "pr-sac", "sc-sac"}
+
+
+def test_missing_login_is_explained_before_any_work(monkeypatch):
+    online = types.SimpleNamespace(settings=types.SimpleNamespace(mode="online"))
+    monkeypatch.setattr(wandb, "setup", lambda: online)  # the real client stays offline
+    monkeypatch.setattr(wandb, "login", lambda **_: False)
+    with pytest.raises(envs.RunError, match=r"wandb login.*WANDB_MODE=offline"):
+        train(track=True)
+    assert not Path("run").exists()
+
+
+@pytest.mark.parametrize("broken", ["init", "log", "finish"])
+def test_tracking_failure_never_loses_a_run(broken, monkeypatch, capsys):
+    def call(name, result=None):
+        def method(*_, **__):
+            if name == broken:
+                raise wandb.errors.CommError("the network is down")
+            return result
+
+        return method
+
+    client = types.SimpleNamespace(
+        **{name: call(name) for name in ("log", "finish", "define_metric")}
+    )
+    monkeypatch.setattr(wandb, "init", call("init", client))
+    train(track=True, eval_episodes=1)
+    assert capsys.readouterr().out.count("the network is down") == 1
+    train(run_dir="untracked", eval_episodes=1)
+    assert_same_run("run", "untracked")
+
+
+@pytest.mark.skipif(not HAS_EGL, reason="needs libegl1")
+@pytest.mark.parametrize("env_id", ["HalfCheetah-acc", "Hopper-acc", "Ant-cross"])
+def test_video_works_headless_and_shows_the_car_or_obstacle(env_id):
+    code = f"""
+import numpy as np, envs_context as envs
+with envs.make_env({env_id!r}, {{}}) as env:
+    action = np.zeros(env.action_space.shape)
+envs.film(lambda _: action, {env_id!r}, {{"max_episode_steps": 4}}, "video.mp4")
+"""
+    python("-c", code, env={"DISPLAY": ""})
+    frames = np.array(list(imageio.get_reader("video.mp4").iter_data()), int)
+    red, green, blue = frames[-1].transpose(2, 0, 1)
+    assert len(frames) == 4 and ((red > 1.6 * green) & (red > 90) & (blue < 30)).sum() > 300
+
+
+def test_without_opengl_video_says_what_to_install_and_training_still_works():
+    broken = {"DISPLAY": "", "__EGL_VENDOR_LIBRARY_FILENAMES": "/nowhere.json"}
+    words = ["-m", "rs_sac_continuous", *flags(**SMALL | {"env_id": "Hopper-acc"}, run_dir="run")]
+    output = python(*words, "--capture-video", env=broken, status=1)
+    assert "libegl1" in output and len(output.splitlines()) == 1 and not Path("run").exists()
+    python(*words, env=broken)
