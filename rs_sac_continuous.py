@@ -588,9 +588,12 @@ class Run(contextlib.ExitStack):
         if (self.dir / "checkpoint.pt").exists() or (self.dir / "policy.npz").exists():
             checkpoint = self.read_checkpoint()
 
-        for stale in ("evaluation.csv", "video.mp4"):  # they would describe an earlier policy
-            if checkpoint is None or checkpoint["step"] < args.total_timesteps:
-                (self.dir / stale).unlink(missing_ok=True)
+        # Results go if they would describe an earlier policy, or earlier settings.
+        trains = checkpoint is None or checkpoint["step"] < args.total_timesteps
+        if trains or args.eval_episodes:
+            (self.dir / "evaluation.csv").unlink(missing_ok=True)
+        if trains:
+            (self.dir / "video.mp4").unlink(missing_ok=True)
         packages = ("torch", "gymnasium", "mujoco", "numpy")
         config = {"format": FORMAT, "method": args.method, "run_id": self.id, "args": vars(args)}
         config["versions"] = {name: importlib.metadata.version(name) for name in packages}
@@ -810,13 +813,11 @@ def train(args: Args) -> Agent:
 
                 # Learn.
                 if step >= args.learning_starts:
-                    for count in range(
-                        step * args.updates_per_step, (step + 1) * args.updates_per_step
-                    ):
+                    first = step * args.updates_per_step
+                    for count in range(first, first + args.updates_per_step):
                         rows = buffer.sample(args.batch_size)
-                        for name, value in fast_learn(
-                            rows, count % args.policy_frequency == 0
-                        ).items():
+                        train_actor = count % args.policy_frequency == 0
+                        for name, value in fast_learn(rows, train_actor).items():
                             losses[name] = value.item()
                             require(math.isfinite(losses[name]), f"{name} is NaN or infinite")
                     if args.cuda:

@@ -152,16 +152,20 @@ def matrix_limit(cores: list[int], size: int) -> float:
 
 def throughput(rounds: int = 3) -> None:
     """Each program in turn on the same cores, round after round, so that ratios pair up in time."""
-    cases = [
+    targets = [
         ("Hopper-v5", 128, [0], ["ours", "sbx", "sb3", "limit"]),
         ("Hopper-v5", 256, [0], ["ours", "sbx", "limit"]),
         ("Hopper-v5", 256, [0, 1], ["ours", "sbx", "limit"]),
-        ("Hopper-acc", None, [0], ["ours", "rs", "dr", "pr", "sc"]),
+        ("Hopper-acc", None, [0], ["ours", "rs"]),
+    ]
+    timed_once = [
+        ("Hopper-acc", None, [0], ["dr", "pr", "sc"]),
         ("Ant-cross", None, [0], ["ours", "rs"]),
         ("Humanoid-v5", 128, [0], ["ours", "sbx"]),
     ]
     rows = []
-    for number, (env_id, size, cores, programs) in itertools.product(range(rounds), cases):
+    heats = [*itertools.product(range(rounds), targets), *((rounds - 1, c) for c in timed_once)]
+    for number, (env_id, size, cores, programs) in heats:
         sizes = {"hidden_size": size, "batch_size": size} if size else {}
         for program in programs:
             if size and program == "limit":

@@ -33,7 +33,7 @@ def goals(env_id: str) -> list[int]:
 def spread(values: pd.Series, digits: int = 0) -> str:
     """The median, and the range."""
     middle, low, high = (f"{v:,.{digits}f}" for v in (values.median(), values.min(), values.max()))
-    return f"{middle} ({low} to {high})"
+    return f"{middle} ({low} to {high})" if values.count() > 1 else middle
 
 
 def race() -> pd.DataFrame:

@@ -22,6 +22,7 @@ from rs_tools import run_folder
 NOT_SETTINGS = {"env_id", "env_kwargs", "algo", "seed", "exp_name", "run_dir", "checkpoint_every"}
 NOT_SETTINGS |= {"resume", "eval_episodes", "eval_grid", "capture_video", "track", "cuda"}
 NOT_SETTINGS |= {"wandb_project_name", "wandb_entity", "compile", "threads"}
+GRIDS = ("nominal", "validation", "test", "custom")
 COLUMNS = {
     "runs": ["run", "status", "env_id", "env_kwargs", "method", "seed", "settings"],
     "episodes": ["run", "grid", "cell", "episode", "return", "length", *envs.OUTCOMES],
@@ -54,7 +55,10 @@ def read_table(path: Path, columns: list[str]) -> pd.DataFrame:
         table = pd.read_csv(path, usecols=columns, dtype=numbers)
     except ValueError as error:
         raise RunError(f"{path} is damaged: {error}") from error
-    require("return" not in columns or table["return"].notna().all(), f"{path} has blank returns")
+    if "grid" in columns:  # an edited row must not pass for one more cell
+        whole = table.grid.isin(GRIDS) & np.isfinite(table["return"]) & table.cell.notna()
+        require(len(table), f"{path} is damaged: it has no episodes")
+        require(whole.all(), f"{path} is damaged: row {whole.argmin() + 2} is not an episode")
     return table
 
 

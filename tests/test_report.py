@@ -150,3 +150,12 @@ def test_a_users_own_files_are_not_overwritten_and_an_empty_folder_is_named():
     Path("table.md").write_text("mine")
     with pytest.raises(envs.RunError, match=r"already has table\.md"):
         table(out=".")
+
+
+@pytest.mark.parametrize("row", ["Total,,,300,,,,,", "TEST,{},0,1,3,,,,", "test,{},0,inf,3,,,,"])
+def test_a_row_that_is_not_an_episode_is_named_and_never_scored(row):
+    fake_run("sac", 1, 100)
+    with (fake_run("sac", 2, 500) / "evaluation.csv").open("a") as file:
+        print(row, file=file)
+    assert table().average["Task (test)", "SAC"] == 100
+    assert "row 5 is not an episode" in Path("out/table.md").read_text()

@@ -5,6 +5,7 @@ import random
 import resource
 import shutil
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -125,6 +126,14 @@ def test_resuming_a_finished_run_restores_a_policy_that_was_not_yet_written():
 def test_extending_a_run_removes_the_evaluation_of_its_old_policy():
     train(eval_episodes=1)
     train(resume=True, total_timesteps=170)
+    assert "evaluation.csv" not in files("run")
+
+
+def test_interrupted_evaluation_on_another_grid_does_not_leave_the_old_one(monkeypatch):
+    train(eval_episodes=1)
+    monkeypatch.setattr("envs_context.evaluate", lambda *_: sys.exit())
+    with pytest.raises(SystemExit):
+        train(resume=True, eval_episodes=1, eval_grid="test")
     assert "evaluation.csv" not in files("run")
 
 
