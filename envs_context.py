@@ -98,6 +98,8 @@ class RobotTask(gym.Env):
         model = self.robot.model
         model.geom("floor").size[:2] = 0  # an endless floor, in squares of a metre
         model.mat_texrepeat[:], model.mat_texuniform[:], model.mat_reflectance[:] = 1, True, 0
+        squares = model.texture("texplane").data
+        squares[:] = np.maximum(squares, 165)  # grey in place of black, so the robot stands out
         viewer = self.robot.mujoco_renderer._get_viewer("rgb_array")
         for name, value in camera.items():
             setattr(viewer.cam, name, value)
