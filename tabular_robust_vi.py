@@ -86,13 +86,16 @@ def iterates(
 ) -> Iterator[np.ndarray]:
     """Q_0 = 0, Q_1, ..., for as many steps as a contraction needs to come within TOLERANCE.
 
-    The count is fixed beforehand, because the softmin operator need not be a contraction.
+    The count is fixed beforehand, because the softmin operator need not be a contraction. Adding
+    c to Q adds gamma c to its backup, so once all entries change alike no more backups are needed.
     """
     largest = max(np.abs(mdp.reward).max(), TOLERANCE) / (1 - mdp.gamma)
-    q = np.zeros_like(mdp.reward)
+    q, change, settled = np.zeros_like(mdp.reward), np.zeros(()), False
     yield q
     for _ in range(math.ceil(math.log(TOLERANCE / largest, mdp.gamma))):
-        q = backup(mdp, q, beta, temperature, policy)
+        change = mdp.gamma * change if settled else backup(mdp, q, beta, temperature, policy) - q
+        settled = settled or np.ptp(change) < TOLERANCE * (1 - mdp.gamma) / 10
+        q = q + change
         yield q
 
 

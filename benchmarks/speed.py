@@ -208,7 +208,7 @@ def waits(rounds: int = 3) -> None:
         full = ["--env-id", "HalfCheetah-acc", "--run-dir", f"{scratch}/full"]
         full += ["--buffer-size", "1000000", "--learning-starts", "2000000"]
         clock("set-up", *train, "1000000", *full, "--checkpoint-every", "1000000")
-        clock("set-up", *train, "30000", "--run-dir", f"{scratch}/hopper")
+        clock("set-up", *train, "30000", "--run-dir", f"{scratch}/hopper", "--eval-episodes", "10")
         for number in range(rounds):
             clock("--help", "rs_sac_continuous.py", "--help")
             first = [str(Args().learning_starts), "--run-dir", f"{scratch}/{number}"]

@@ -94,3 +94,12 @@ def test_script_fails_if_the_bound_does(monkeypatch):
 def test_bad_input_is_named(settings):
     with pytest.raises(SystemExit, match="--" + next(iter(settings)).replace("_", "-")):
         tabular.main(tabular.Args(**settings))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_iterates_equal_repeated_backups(seed):
+    _, mdp, policy = problem(seed)
+    expected = np.zeros_like(mdp.reward)
+    for q in tabular.iterates(mdp, 0.3, 0.1, policy):
+        assert q == pytest.approx(expected, abs=1e-9)
+        expected = tabular.backup(mdp, expected, 0.3, 0.1, policy)
