@@ -94,7 +94,7 @@ def iterates(
     yield q
     for _ in range(math.ceil(math.log(TOLERANCE / largest, mdp.gamma))):
         change = mdp.gamma * change if settled else backup(mdp, q, beta, temperature, policy) - q
-        settled = settled or np.ptp(change) < TOLERANCE * (1 - mdp.gamma) / 10
+        settled = settled or bool(np.ptp(change) < TOLERANCE * (1 - mdp.gamma) / 10)
         q = q + change
         yield q
 
