@@ -20,6 +20,7 @@ Shapes: B rows, K candidates, O observations, of which the last C are the contex
 """
 
 import contextlib
+import ctypes
 import dataclasses
 import importlib.metadata
 import json
@@ -76,25 +77,25 @@ class Args:
     """steps to take in the task"""
     learning_starts: int = 2_000
     """steps of uniformly random actions before the first update"""
-    buffer_size: int = 100_000
-    """transitions that the replay buffer keeps; small networks learn faster from recent ones"""
+    buffer_size: int = 1_000_000
+    """transitions that the replay buffer keeps"""
     batch_size: int = 128
     """transitions in each update"""
     hidden_size: int = 128
     """width of the two hidden layers of every network"""
-    gamma: float = 0.99
+    gamma: float = 0.995
     """discount"""
-    tau: float = 0.02
+    tau: float = 0.04
     """Polyak rate of the target critics"""
     policy_lr: float = 1e-3
-    """learning rate of the actor"""
+    """first learning rate of the actor"""
     q_lr: float = 1e-3
-    """learning rate of the critics and of alpha"""
+    """first learning rate of the critics and of alpha"""
     updates_per_step: int = 1
     """critic updates after each step in the task"""
     policy_frequency: int = 1
     """critic updates for each actor update"""
-    alpha: float = 0.1
+    alpha: float = 0.5
     """weight of the entropy bonus; with autotune, its first value"""
     autotune: bool = True
     """tune alpha towards an entropy of -1 for each action dimension"""
@@ -122,7 +123,7 @@ class Args:
     cuda: bool = False
     """train on the GPU"""
     compile: bool = True
-    """compile the update, which takes some seconds once and then doubles the speed"""
+    """compile the update, which takes some seconds once and then runs faster"""
     threads: int = 1
     """CPU threads; with one each, runs side by side keep their speed"""
 
@@ -221,6 +222,11 @@ class Standardiser(nn.Module):
         return (observation - self.mean) / self.std
 
 
+def activate(x: Tensor) -> Tensor:
+    """RMS normalisation, then ReLU. With it, high learning rates neither diverge nor kill units."""
+    return F.rms_norm(x, x.shape[-1:], eps=1e-5).relu()
+
+
 LOG_STD_MIDDLE, LOG_STD_REACH = -1.5, 3.5  # the policy's log deviation stays in [-5, 2]
 
 
@@ -236,7 +242,7 @@ class Actor(nn.Module):
 
     def forward(self, observation: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """The action [..., A] that standard normal `noise` gives, and its log-probability [...]."""
-        x = self.second(self.first(self.standardise(observation)).relu()).relu()
+        x = activate(self.second(activate(self.first(self.standardise(observation)))))
         # self.head(x), as a sum that the compiler fuses: so thin a product is all call overhead.
         mean, spread = ((x[..., None, :] * self.head.weight).sum(-1) + self.head.bias).chunk(2, -1)
         log_std = LOG_STD_MIDDLE + LOG_STD_REACH * spread.tanh()
@@ -252,8 +258,9 @@ class Actor(nn.Module):
 def act(arrays: dict[str, np.ndarray], observation: np.ndarray, noise: Any = 0.0) -> np.ndarray:
     """The actor's action for one observation. NumPy spares torch's overhead on so small a job."""
     x = (observation.astype(np.float32) - arrays["standardise.mean"]) / arrays["standardise.std"]
-    x = np.maximum(arrays["first.weight"] @ x + arrays["first.bias"], 0)
-    x = np.maximum(arrays["second.weight"] @ x + arrays["second.bias"], 0)
+    for layer in ("first", "second"):
+        x = arrays[layer + ".weight"] @ x + arrays[layer + ".bias"]
+        x = np.maximum(x, 0) / math.sqrt(x @ x / len(x) + 1e-5)
     mean, spread = (arrays["head.weight"] @ x + arrays["head.bias"]).reshape(2, -1)
     return np.tanh(mean + np.exp(LOG_STD_MIDDLE + LOG_STD_REACH * np.tanh(spread)) * noise)
 
@@ -267,7 +274,7 @@ def rescale(action: np.ndarray, space: Any) -> np.ndarray:
 class Critics(nn.Module):
     """Two Q-networks, stacked so that one product serves both."""
 
-    GAIN = 10  # LayerNorm keeps the features near 1, and values must grow as fast as returns do
+    GAIN = 10  # `activate` keeps the features near 1, and values must grow as fast as returns do
 
     def __init__(self, standardise: Standardiser, actions: int, hidden: int) -> None:
         super().__init__()
@@ -285,16 +292,20 @@ class Critics(nn.Module):
     def forward(self, observation: Tensor, action: Tensor) -> Tensor:
         """Both values [2, ...]."""
         x = torch.cat([self.standardise(observation), action], -1)
-        x = x.flatten(0, -2).expand(2, -1, -1)
-        for weight, bias in ((self.weight1, self.bias1), (self.weight2, self.bias2)):
-            x = F.layer_norm(x @ weight + bias, bias.shape[-1:]).relu()
+        x = activate(x.flatten(0, -2).expand(2, -1, -1) @ self.weight1 + self.bias1)
+        x = activate(x @ self.weight2 + self.bias2)
         values = self.GAIN * ((x * self.weight3).sum(-1) + self.bias3)
         return values.view(2, *observation.shape[:-1])
 
 
 class Adam(nn.Module):
-    """Adam (Kingma and Ba, 2015). Unlike torch.optim's, it compiles into the update's one graph."""
+    """Adam (Kingma and Ba, 2015). Unlike torch.optim's, it compiles into the update's one graph.
 
+    Its rate falls as 1 / sqrt(1 + steps / DECAY). That steadies the policy, and since the run's
+    length does not enter, a run can be extended.
+    """
+
+    DECAY = 50_000
     steps: Tensor
     mean_bias: Tensor  # 0.9 ** steps
     square_bias: Tensor  # 0.999 ** steps
@@ -312,8 +323,8 @@ class Adam(nn.Module):
         """Take one step down the loss, in this optimiser's parameters alone."""
         gradients = torch.autograd.grad(loss, self.trained)
         with torch.no_grad():
-            self.steps.add_(1)
-            rate = self.learning_rate / (1 - self.mean_bias.mul_(0.9))
+            rate = self.learning_rate * (1 + self.steps.add_(1) / self.DECAY).rsqrt()
+            rate = rate / (1 - self.mean_bias.mul_(0.9))
             unbias = 1 / (1 - self.square_bias.mul_(0.999))
             for index, (parameter, gradient) in enumerate(
                 zip(self.trained, gradients, strict=True)
@@ -371,9 +382,11 @@ class ReplayBuffer:
         self.rows[self.added % self.capacity] = torch.from_numpy(row)
         self.added += 1
 
-    def sample(self, size: int) -> Tensor:
-        chosen = torch.randint(min(self.added, self.capacity), (size,), device=self.rows.device)
-        return self.rows.index_select(0, chosen)
+    def sample(self, size: int, rng: np.random.Generator) -> Tensor:
+        """Any row may be drawn, but half of the draws are from the newest eighth."""
+        ages = (min(self.added, self.capacity) * rng.random(size) ** 3).astype(int)
+        chosen = torch.from_numpy((self.added - 1 - ages) % self.capacity)
+        return self.rows.index_select(0, chosen.to(self.rows.device))
 
     def unpack(self, rows: Tensor) -> Batch:
         observation, action, reward, terminated, next_observation = rows.split(self.widths, 1)
@@ -453,6 +466,9 @@ def set_up_torch(args: Args) -> None:
     cpu = torch.cpu.get_capabilities()
     if cpu.get("avx512_f") and not cpu.get("amx_tile") and "AMD" in cpu["cpu_name"]:
         torch.backends.mkldnn.matmul.fp32_precision = "bf16"  # type: ignore[attr-defined]
+        os.environ["TORCH_MKLDNN_MATMUL_MIN_DIM"] = "32"  # its set-up outweighs a thin product
+        if sys.platform == "linux":
+            ctypes.CDLL(None).mallopt(1, 0)  # M_MXFAST: that set-up is faster without fast bins
 
 
 def compiled(function: Callable[..., Any], args: Args, signals: dict) -> Callable[..., Any]:
@@ -479,7 +495,7 @@ def compiled(function: Callable[..., Any], args: Args, signals: dict) -> Callabl
             if signals:  # Ctrl-C stopped the compiler
                 raise KeyboardInterrupt from error
             cause = type(error.inner_exception).__name__
-            tqdm.write(f"Cannot compile ({cause}): running eagerly, at about half speed.")
+            tqdm.write(f"Cannot compile ({cause}): running eagerly, which is slower.")
             current = function
             return function(*inputs)
 
@@ -536,7 +552,7 @@ def check_outputs(args: Args, env: gym.Env) -> None:
 
 # ---- The run folder ----
 
-FORMAT = 1  # of config.json, checkpoint.pt and policy.npz
+FORMAT = 2  # of config.json, checkpoint.pt and policy.npz
 MAY_CHANGE_ON_RESUME = {
     *("total_timesteps", "run_dir", "checkpoint_every", "resume", "eval_episodes", "eval_grid"),
     *("capture_video", "track", "wandb_project_name", "wandb_entity", "cuda", "compile", "threads"),
@@ -550,7 +566,7 @@ def read_config(run_dir: str | None) -> dict[str, Any]:
     require(path.exists(), f"there is no run to resume in {run_dir}")
     try:
         config = json.loads(path.read_text())
-        require(config["format"] <= FORMAT, f"{path} is from a newer version of this project")
+        require(config["format"] == FORMAT, f"{path} is from another version of this project")
         ours = set(config["args"]) == set(Args.__dataclass_fields__) and config["run_id"]
         require(ours, f"{run_dir} holds a {config['method']} run, which is not this script's")
     except (ValueError, KeyError, TypeError) as error:
@@ -815,7 +831,7 @@ def train(args: Args) -> Agent:
                 if step >= args.learning_starts:
                     first = step * args.updates_per_step
                     for count in range(first, first + args.updates_per_step):
-                        rows = buffer.sample(args.batch_size)
+                        rows = buffer.sample(args.batch_size, rng)
                         train_actor = count % args.policy_frequency == 0
                         for name, value in fast_learn(rows, train_actor).items():
                             losses[name] = value.item()

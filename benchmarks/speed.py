@@ -107,13 +107,13 @@ def race(
 
 def quality(
     env_ids: tuple[str, ...] = STOCK_TASKS,
-    seeds: tuple[int, ...] = (11, 12, 13),
+    seeds: tuple[int, ...] = (21, 22, 23),
     cores: tuple[int, ...] = (0, 1),
 ) -> None:
     """Training returns of plain SAC with its defaults. One goes on, to show speed and memory."""
 
     def run(core: int, env_id: str, seed: int) -> None:
-        endures, scored = (env_id, seed) == ("HalfCheetah-v5", 11), QUALITY_STEPS[env_id]
+        endures, scored = (env_id, seed) == ("HalfCheetah-v5", 21), QUALITY_STEPS[env_id]
         steps = 10 * Args().total_timesteps if endures else scored
         rows = list(timed_rows("ours", [core], env_id=env_id, seed=seed, total_timesteps=steps))
         save(
@@ -159,7 +159,7 @@ def throughput(rounds: int = 3) -> None:
         ("Hopper-acc", None, [0], ["ours", "rs"]),
     ]
     timed_once = [
-        ("Hopper-acc", None, [0], ["dr", "pr", "sc"]),
+        ("Hopper-acc", None, [0], ["dr", "pr", "sc", "eager"]),
         ("Ant-cross", None, [0], ["ours", "rs"]),
         ("Humanoid-v5", 128, [0], ["ours", "sbx"]),
     ]

@@ -12,6 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = {
     "ours": ["sac_baselines.py", "--algo", "sac", "--eval-episodes", "0"],
+    "eager": ["sac_baselines.py", "--algo", "sac", "--eval-episodes", "0", "--no-compile"],
     "rs": ["rs_sac_continuous.py", "--eval-episodes", "0"],
     "dr": ["sac_baselines.py", "--algo", "dr", "--eval-episodes", "0"],
     "pr": ["sac_baselines.py", "--algo", "pr", "--eval-episodes", "0"],

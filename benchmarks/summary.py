@@ -7,7 +7,7 @@ import pandas as pd
 
 RESULTS = Path(__file__).resolve().parent.parent / "results/speed"
 SBX_STEPS, LAST_EPISODES = 100_000, 10
-QUALITY_STEPS = {"HalfCheetah-v5": 750_000, "Hopper-v5": 300_000}
+QUALITY_STEPS = {"HalfCheetah-v5": 800_000, "Hopper-v5": 350_000}
 
 
 def curves(folder: str) -> pd.DataFrame:

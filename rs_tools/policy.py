@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-FORMAT = 1
+FORMAT = 2
 
 
 def load_policy(run_dir: str | os.PathLike[str]) -> Callable[[ArrayLike], np.ndarray]:
@@ -24,8 +24,8 @@ def load_policy(run_dir: str | os.PathLike[str]) -> Callable[[ArrayLike], np.nda
         version = int(saved["format"])
     except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
         raise ValueError(f"{path} is damaged, or is not a saved policy") from error
-    if version > FORMAT:
-        raise ValueError(f"{path} has format {version}; upgrade this project to read it")
+    if version != FORMAT:
+        raise ValueError(f"{path} has format {version}, from another version of this project")
     mean, std = saved["standardise.mean"], saved["standardise.std"]
     low, high = saved["action_low"], saved["action_high"]
 
@@ -35,7 +35,8 @@ def load_policy(run_dir: str | os.PathLike[str]) -> Callable[[ArrayLike], np.nda
             raise ValueError(f"the policy takes {len(mean)} observations, not shape {x.shape}")
         x = (x - mean) / std
         for layer in ("first", "second"):
-            x = np.maximum(x @ saved[f"{layer}.weight"].T + saved[f"{layer}.bias"], 0)
+            x = x @ saved[f"{layer}.weight"].T + saved[f"{layer}.bias"]
+            x = np.maximum(x, 0) / np.sqrt(np.vecdot(x, x)[..., None] / x.shape[-1] + 1e-5)
         x = x @ saved["head.weight"].T + saved["head.bias"]
         squashed = np.tanh(x[..., : low.size]).reshape(x.shape[:-1] + low.shape)
         return np.minimum(low + (squashed + 1) / 2 * (high - low), high).astype(low.dtype)

@@ -18,7 +18,7 @@ def read_config(run_dir: Path) -> dict[str, Any]:
     require(path.is_file(), f"{run_dir} is not a run folder: it has no config.json")
     try:
         config = json.loads(path.read_text())
-        require(config["format"] <= FORMAT, f"{path} is from a newer version of this project")
+        require(config["format"] == FORMAT, f"{path} is from another version of this project")
         require(config["method"] and config["args"]["env_id"], f"{path} is damaged")
     except (ValueError, KeyError, TypeError) as error:
         raise RunError(f"{path} is damaged") from error

@@ -8,11 +8,15 @@ def weights(module):
     return {name: value.double().numpy() for name, value in module.state_dict().items()}
 
 
+def activate(x):
+    return (x / np.sqrt(np.mean(x**2) + 1e-5)).clip(0)
+
+
 def policy(actor, observation, noise):
     w = weights(actor)
     x = (np.asarray(observation, float) - w["standardise.mean"]) / w["standardise.std"]
     for layer in ("first", "second"):
-        x = (w[f"{layer}.weight"] @ x + w[f"{layer}.bias"]).clip(0)
+        x = activate(w[f"{layer}.weight"] @ x + w[f"{layer}.bias"])
     mean, spread = np.split(w["head.weight"] @ x + w["head.bias"], 2)
     std = np.exp(np.interp(np.tanh(spread), [-1, 1], [-5, 2]))
     raw = mean + std * np.asarray(noise, float)
@@ -25,8 +29,7 @@ def both_q(critics, observation, action):
         x = (np.asarray(observation, float) - w["standardise.mean"]) / w["standardise.std"]
         x = np.append(x, np.asarray(action, float))
         for layer in "12":
-            x = x @ w["weight" + layer][i] + w["bias" + layer][i, 0]
-            x = ((x - x.mean()) / np.sqrt(x.var() + 1e-5)).clip(0)
+            x = activate(x @ w["weight" + layer][i] + w["bias" + layer][i, 0])
         values.append(x @ w["weight3"][i, 0] + w["bias3"][i, 0])
     return 10 * np.array(values)
 

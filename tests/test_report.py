@@ -16,7 +16,7 @@ def fake_run(method, seed, level, env_id="Task", repeats=1, cells=(0, 1), name=N
     folder.mkdir(parents=True)
     args = {"env_id": env_id, "env_kwargs": {}, "seed": seed, "total_timesteps": 100, "gamma": 0.99}
     args |= {"beta": 0.1} if method == "rs-sac" else {"pr_probability": 0.05}
-    config = {"format": 1, "method": method, "args": args | settings}
+    config = {"format": 2, "method": method, "args": args | settings}
     (folder / "config.json").write_text(json.dumps(config))
     log = [{"global_step": step, "charts/episodic_return": step + level} for step in (1, 2, 100)]
     (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in log))

@@ -37,11 +37,13 @@ from rs_tools.policy import load_policy
 LEARNS = {"hidden_size": 32, "batch_size": 64, "total_timesteps": 1200}
 
 
-def test_adam_equals_torchs():
+def test_adam_equals_torchs_with_a_falling_rate(monkeypatch):
     torch.manual_seed(0)
+    monkeypatch.setattr(rs.Adam, "DECAY", 20)
     ours, theirs = (torch.nn.Parameter(torch.arange(6.0)) for _ in range(2))
     optimiser, reference = rs.Adam([ours], 0.01), torch.optim.Adam([theirs], 0.01)
-    for goal in torch.randn(100, 6):
+    for step, goal in enumerate(torch.randn(100, 6), 1):
+        reference.param_groups[0]["lr"] = 0.01 / math.sqrt(1 + step / 20)
         optimiser.minimise((ours - goal).square().sum())
         reference.zero_grad()
         (theirs - goal).square().sum().backward()
@@ -75,7 +77,7 @@ def test_alpha_moves_the_entropy_towards_its_target(alpha_is_high):
     agent = rs.Agent(3, 2, rs.Args())
     log_prob = torch.full((4,), 1.9 if alpha_is_high else 2.1)  # the target entropy is -2
     agent.alpha_optimiser.minimise(rs.alpha_loss(agent, log_prob, 2))
-    assert (agent.alpha < 0.1) == alpha_is_high
+    assert (agent.alpha < rs.Args.alpha) == alpha_is_high
 
 
 @pytest.mark.parametrize("terminates", [False, True])
@@ -92,11 +94,19 @@ def test_end_of_a_demand_trace_bootstraps():
 
 
 def test_buffer_keeps_the_newest_and_samples_only_what_it_holds():
-    buffer = rs.ReplayBuffer(4, 1, 1, "cpu")
+    buffer, rng = rs.ReplayBuffer(4, 1, 1, "cpu"), np.random.default_rng(0)
     for count in range(1, 7):
         buffer.add([count], [0], count, False, [count + 1])
-        rewards = buffer.unpack(buffer.sample(200)).reward
+        rewards = buffer.unpack(buffer.sample(200, rng)).reward
         assert set(rewards.tolist()) == set(range(max(1, count - 3), count + 1))
+
+
+def test_half_of_the_samples_are_from_the_newest_eighth():
+    buffer = rs.ReplayBuffer(80, 1, 1, "cpu")
+    for count in range(130):
+        buffer.add([0], [0], count, False, [0])
+    rewards = buffer.unpack(buffer.sample(20_000, np.random.default_rng(0))).reward
+    assert (rewards >= 120).float().mean() == pytest.approx(0.5, abs=0.01)
 
 
 def test_uneven_action_bounds_are_respected_and_reached():
