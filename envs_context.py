@@ -20,7 +20,6 @@ import os
 import statistics
 import sys
 import warnings
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -53,6 +52,54 @@ def require(condition: object, message: str) -> None:
 def grid(**axes: Sequence[float | str]) -> list[Settings]:
     """Every combination of the given keyword values."""
     return [dict(zip(axes, cell, strict=True)) for cell in itertools.product(*axes.values())]
+
+
+# ---- Recorded contexts ----
+
+
+@functools.cache
+def shipped_demand() -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """The dates and values of each series in `context_data/`, by name."""
+    series: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+    for name in ("bakery.csv", "restaurant.csv"):
+        path = Path(__file__).parent / "context_data" / name
+        table = np.loadtxt(path, dtype=str, delimiter=",")
+        dates = table[1:, 0].astype("datetime64[D]")
+        series |= {str(column[0]): (dates, column[1:].astype(float)) for column in table.T[1:]}
+    return series
+
+
+def read_series(series: str) -> tuple[np.ndarray, np.ndarray]:
+    """The times (dates or numbers) and values of a shipped series, or of a cleaned file."""
+    path = Path(str(series))
+    if not path.is_file():
+        known = shipped_demand()
+        require(series in known, f"series {series!r} is no file, nor one of {', '.join(known)}")
+        return known[series]
+    advice = f"{path} is not a clean series: make one with python -m rs_tools.traces"
+    try:
+        header, *rows = path.read_text().split()
+        times, texts = np.array([row.split(",") for row in rows]).T
+        require(header == "time,value" and len(rows) > 1, advice)
+        require(all(texts), f"{advice} --gaps zero|repeat, since it has blanks")
+        times, values = (
+            times.astype("datetime64" if "-" in times[0][1:] else float),
+            texts.astype(float),
+        )
+    except ValueError as error:
+        raise RunError(advice) from error
+    require(np.isfinite(values).all() and min(values) >= 0 and all(times[1:] > times[:-1]), advice)
+    return times, values
+
+
+def seasons(times: np.ndarray, series: str) -> tuple[int, int]:
+    """The length of a demand series' cycle (12 months, or else 7), and its first place in it."""
+    if times.dtype.kind == "M" and np.diff(times).min() >= np.timedelta64(28, "D"):
+        times = times.astype("datetime64[M]")
+    steps = np.unique(np.diff(times))
+    require(len(steps) == 1, f"{series} has uneven steps: clean it as demand with rs_tools.traces")
+    first = int(times[0].astype(int))  # from 1970-01-01, a Thursday; Monday is to be 0
+    return (12, first % 12) if times.dtype == "datetime64[M]" else (7, (first + 3) % 7)
 
 
 # ---- The tasks ----
@@ -121,7 +168,8 @@ class CruiseControl(RobotTask):
 
     State:    the robot's observation, then the gap to the car (m).
     Context:  the car's speed (m/s), a random walk with drift `mu` (m/s^2) and noise `sigma`
-              (m/s per root second).
+              (m/s per root second). With `series`, a recorded speed log drives the car, scaled
+              so that its top speed is Z's; the walk, if any, is added to it.
     Reward:   own speed + 0.5 - 8 max(0, 0.7 - gap) - 0.001 |action|^2.
     Ends:     on a collision or a fall.
     """
@@ -132,6 +180,7 @@ class CruiseControl(RobotTask):
         "test": grid(mu=[-1.5, -0.5, 0.5, 1.5], sigma=[0.1, 0.6, 2.0]),
     }
     trace = {"lead_speed": "lead speed (m/s)", "speed": "own speed (m/s)", "gap": "gap (m)"}
+    STEPS = 500
     MAX_GAP = 6.0  # the gap saturates: were a lost car an ending, the adversary would drive off
 
     def __init__(
@@ -139,25 +188,42 @@ class CruiseControl(RobotTask):
         robot_id: str,
         frame_skip: int,
         mu: float = 0.0,
-        sigma: float = 0.2,
+        sigma: float | None = None,
+        series: str | None = None,
         render_mode: str | None = None,
     ) -> None:
+        sigma = (0.2 if series is None else 0.0) if sigma is None else sigma
         super().__init__(robot_id, mu, sigma, render_mode, frame_skip=frame_skip)
+        self.log = None
+        if series is not None:
+            times, speeds = read_series(series)
+            seconds = (times - times[0]) / (
+                np.timedelta64(1, "s") if times.dtype.kind == "M" else 1
+            )
+            require(speeds.any(), f"the speed in {series} is 0 throughout")
+            self.log = seconds, speeds * self.context_range[1] / speeds.max()
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
         body = self.start(seed)
         self.gap = self.np_random.uniform(2.0, 4.0)
-        self.distance = self.lead_distance = 0.0
+        self.distance = self.lead_distance = self.clock = 0.0
+        if self.log:  # start anywhere that leaves a whole episode
+            latest = max(self.log[0][-1] - self.STEPS * self.robot.dt, 0)
+            self.clock = self.np_random.uniform(0, latest)
+            self.context = float(np.interp(self.clock, *self.log))
         return np.concatenate((body, (self.gap, self.context))), {}
 
     def next_context(self) -> float:
         dt = self.robot.dt
-        return self.draw_context(self.context + self.mu * dt, self.sigma * math.sqrt(dt))
+        before, after = np.interp([self.clock - dt, self.clock], *self.log) if self.log else (0, 0)
+        change = float(after - before) + self.mu * dt
+        return self.draw_context(self.context + change, self.sigma * math.sqrt(dt))
 
     def step(self, action: np.ndarray) -> Step:
         body, _, unhealthy, _, robot_info = self.robot.step(action)
         speed, lead_speed, dt = float(robot_info["x_velocity"]), self.context, self.robot.dt
         self.gap = min(self.gap + (lead_speed - speed) * dt, self.MAX_GAP)
+        self.clock += dt
         self.distance += speed * dt
         self.lead_distance += lead_speed * dt
         collision, fall = self.gap <= 0, bool(unhealthy) or self.upside_down()
@@ -171,7 +237,8 @@ class CruiseControl(RobotTask):
         info |= {"gap": self.gap, "distance": self.distance, "lead_distance": self.lead_distance}
         self.context = self.next_context()
         observation = np.concatenate((body, (self.gap, self.context)))
-        return observation, sum(rewards.values()), collision or fall, False, info | rewards
+        log_ends = self.log is not None and bool(self.clock >= self.log[0][-1])
+        return observation, sum(rewards.values()), collision or fall, log_ends, info | rewards
 
     def render(self) -> Any:
         x = self.robot.data.qpos[0]
@@ -256,26 +323,17 @@ class AntCross(RobotTask):
         )
 
 
-@functools.cache
-def shipped_demand() -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """The dates and values of each series in `context_data/`, by name."""
-    series: dict[str, tuple[np.ndarray, np.ndarray]] = {}
-    for name in ("bakery.csv", "restaurant.csv"):
-        path = Path(__file__).parent / "context_data" / name
-        table = np.loadtxt(path, dtype=str, delimiter=",")
-        dates = table[1:, 0].astype("datetime64[D]")
-        series |= {str(column[0]): (dates, column[1:].astype(float)) for column in table.T[1:]}
-    return series
-
-
 class Inventory(gym.Env):
     """Order perishable stock each day, before the demand it will serve is known.
 
-    State:    stock, orders under way, the weekday (one-hot), and the mean demand of the last 7 and
-              28 days. Quantities are in units of the training period's mean demand.
-    Context:  today's demand, replayed from a real series and multiplied by `demand_scale`.
-    Reward:   the day's profit.
-    Ends:     never; an episode is cut after `days` days, which start anywhere in `period`.
+    State:    stock, orders under way, the weekday (one-hot), and the mean demand of the last 7
+              days, the last 28, and the last 8 with the weekday on which today's order arrives.
+              Quantities are in units of the training period's mean demand.
+    Context:  today's demand, replayed from a real series and multiplied by `demand_scale`, and in
+              each episode by a random factor between 1 / `scale_spread` and `scale_spread`.
+    Reward:   the day's profit. Goods are charged for when they are sold or spoil.
+    Ends:     never; an episode is cut after `days` days, which start anywhere in `period`. The
+              period "all" is one episode of the whole series, from a day's mean demand in stock.
     """
 
     disturbance_grids = {
@@ -283,13 +341,14 @@ class Inventory(gym.Env):
         "test": grid(period=["test"], demand_scale=[0.6, 0.8, 1.0, 1.2, 1.4]),
     }
     trace = {name: f"{name} (1 = mean demand)" for name in ("demand", "stock", "order")}
-    PERIODS = {"train": (0.0, 0.6), "validation": (0.6, 0.8), "test": (0.8, 1.0)}
+    PERIODS = {"train": (0.0, 0.6), "validation": (0.6, 0.8), "test": (0.8, 1.0), "all": (0.0, 1.0)}
 
     def __init__(
         self,
         series: str = "store2_product101",
         period: str = "train",
         demand_scale: float = 1.0,
+        scale_spread: float = 1.0,
         days: int = 56,
         price: float = 1.0,
         unit_cost: float = 0.5,
@@ -298,52 +357,68 @@ class Inventory(gym.Env):
         spoilage: float = 0.3,
         lead_time: int = 0,
     ) -> None:
-        known = shipped_demand()
-        require(series in known, f"series must be one of {', '.join(known)}, not {series!r}")
-        require(period in self.PERIODS, f"period must be train, validation or test, not {period!r}")
+        require(period in self.PERIODS, f"period must be one of {[*self.PERIODS]}, not {period!r}")
         amounts = (demand_scale, price, unit_cost, holding_cost, lost_sale_cost)
         require(min(amounts) >= 0, "demand_scale, price and costs must be at least 0")
+        require(scale_spread >= 1, f"scale_spread must be at least 1, not {scale_spread}")
         require(0 <= spoilage <= 1, f"spoilage must be in [0, 1], not {spoilage}")
         require(lead_time in range(366), f"lead_time must be 0 to 365 whole days, not {lead_time}")
+        require(days >= 1 and days == int(days), f"days must be a whole number above 0, not {days}")
         self.price, self.unit_cost, self.holding_cost = price, unit_cost, holding_cost
-        self.lost_sale_cost, self.spoilage = lost_sale_cost, spoilage
-        self.lead_time, self.days = int(lead_time), int(days)
+        self.lost_sale_cost, self.spoilage, self.lead_time = (
+            lost_sale_cost,
+            spoilage,
+            int(lead_time),
+        )
+        self.period, self.demand_scale, self.scale_spread = period, demand_scale, scale_spread
 
-        dates, values = known[series]
-        self.first_day, end = (round(share * len(values)) for share in self.PERIODS[period])
-        longest = end - self.first_day - 1  # the day after the last step is the final z'
-        require(days in range(1, longest + 1), f"days must be 1 to {longest}, not {days}")
-        self.last_start = end - 1 - self.days
-        training = values[: round(self.PERIODS["train"][1] * len(values))]
+        times, values = read_series(series)
+        require(len(values) >= 10, f"{series} is too short: it has under 10 days")
+        self.cycle, first_season = seasons(times, series)
+        self.first_day, self.end = self.span(period, len(values))
+        self.days = min(int(days), self.end - self.first_day - 1)  # one more day is the final z'
+        training = values[slice(*self.span("train", len(values)))]
         self.unit = training.mean()
-        self.demand = (values[:end] * demand_scale / self.unit).tolist()
-        self.weekdays = np.eye(7)[(dates.astype(int) + 3) % 7]  # day 0, 1970-01-01, was a Thursday
+        require(self.unit > 0, f"{series} has no demand in its training period")
+        self.demand = np.append(values[: self.end] / self.unit, 0.0)  # the 0 is z' after "all"
+        self.season = (first_season + np.arange(self.end + 1)) % self.cycle
 
-        largest = training.max() / self.unit
+        largest = scale_spread * training.max() / self.unit
         self.context_space = Box(0.0, largest, (1,), np.float64)
         self.action_space = Box(0.0, largest, (1,), np.float64)
         # Later demand may exceed Z. It is observed and served as it is.
-        self.observation_space = Box(0.0, np.inf, (self.lead_time + 11,), np.float64)
+        self.observation_space = Box(0.0, np.inf, (self.lead_time + self.cycle + 5,), np.float64)
+
+    @classmethod
+    def span(cls, period: str, length: int) -> tuple[int, int]:
+        first, end = (round(share * length) for share in cls.PERIODS[period])
+        return first, end
 
     def observe(self) -> np.ndarray:
-        recent = list(self.history)
-        levels = statistics.fmean(recent[-7:]), statistics.fmean(recent)
-        return np.array(
-            [self.stock, *self.under_way, *self.weekdays[self.day], *levels, self.context]
-        )
+        past = self.history  # newest first, from yesterday
+        alike = past[(-self.lead_time - 2) % self.cycle :: self.cycle][:8]
+        means = [sum(part) / len(part) for part in (past[:7], past[:28], alike)]
+        season = [float(k == self.season[self.day]) for k in range(self.cycle)]
+        return np.array([self.stock, *self.under_way, *season, *means, self.context])
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
-        self.day = int(self.np_random.integers(self.first_day, self.last_start + 1))
-        self.last_day = self.day + self.days
-        self.stock, *under_way = self.np_random.uniform(0, 2, 1 + self.lead_time).tolist()
-        self.under_way = deque(under_way)
-        self.history = deque([1.0] * 28 + self.demand[: self.day], maxlen=28)
-        self.context = self.demand[self.day]
+        self.scale = self.demand_scale * self.scale_spread ** self.np_random.uniform(-1, 1)
+        if self.period == "all":
+            self.day, self.last_day, opening = 0, self.end, np.ones(1 + self.lead_time)
+        else:
+            self.day = int(self.np_random.integers(self.first_day, self.end - self.days))
+            self.last_day = self.day + self.days
+            opening = self.np_random.uniform(0, 2, 1 + self.lead_time)
+        self.stock, *self.under_way = (self.scale * opening).tolist()
+        memory = 8 * self.cycle  # days before the series count as mean demand
+        past = np.append(self.demand[: self.day][::-1][:memory], np.ones(memory))[:memory]
+        self.history = (self.scale * past).tolist()
+        self.context = self.next_context()
         return self.observe(), {}
 
     def next_context(self) -> float:
-        return self.demand[self.day]
+        return self.scale * self.demand[self.day].item()
 
     def step(self, action: np.ndarray) -> Step:
         order, demand = max(float(action[0]), 0.0), self.context
@@ -351,30 +426,34 @@ class Inventory(gym.Env):
         waste = self.spoilage * (self.stock - sales)
         carried = self.stock - sales - waste
         rewards = {
-            "reward_sales": self.price * sales,
-            "reward_purchase": -self.unit_cost * order,
+            "reward_sales": (self.price - self.unit_cost) * sales,
+            "reward_waste": -self.unit_cost * waste,
             "reward_holding": -self.holding_cost * carried,
             "reward_lost_sales": -self.lost_sale_cost * (demand - sales),
         }
-        info = {"stock": self.stock, "demand": demand, "order": order}
-        info |= {"sales": sales, "waste": waste}
-        self.under_way.append(order)
-        self.stock = carried + self.under_way.popleft()  # tomorrow morning's delivery
-        self.history.append(demand)
+        delivery, *self.under_way = [*self.under_way, order]  # for tomorrow morning
+        info = {"stock": self.stock, "demand": demand, "sales": sales, "waste": waste}
+        info |= {"carried": carried, "order": order, "delivery": delivery}
+        self.stock, self.history = carried + delivery, [demand, *self.history[:-1]]
         self.day += 1
         self.context = self.next_context()
-        return (
-            self.observe(),
-            sum(rewards.values()),
-            False,
-            self.day == self.last_day,
-            info | rewards,
-        )
+        over = self.day == self.last_day
+        return self.observe(), sum(rewards.values()), False, over, info | rewards
 
 
 for name, task, steps, defaults in (
-    ("HalfCheetah-acc", "CruiseControl", 500, {"robot_id": "HalfCheetah-v5", "frame_skip": 5}),
-    ("Hopper-acc", "CruiseControl", 500, {"robot_id": "Hopper-v5", "frame_skip": 16}),
+    (
+        "HalfCheetah-acc",
+        "CruiseControl",
+        CruiseControl.STEPS,
+        {"robot_id": "HalfCheetah-v5", "frame_skip": 5},
+    ),
+    (
+        "Hopper-acc",
+        "CruiseControl",
+        CruiseControl.STEPS,
+        {"robot_id": "Hopper-v5", "frame_skip": 16},
+    ),
     ("Ant-cross", "AntCross", 200, {}),
     ("Inventory", "Inventory", None, {}),
 ):

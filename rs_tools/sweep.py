@@ -7,24 +7,19 @@ Run it again after any interruption: finished runs are skipped, and broken ones 
 
 import importlib.util
 import json
-import os
 import shlex
-import signal
-import sys
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import tyro
-from tqdm import tqdm
 
 import envs_context as envs
 from envs_context import require
-from rs_tools import cli
+from rs_tools import cli, pool
 from rs_tools.jobs import Job, plan
-from rs_tools.run_folder import planned_runs, share_done
+from rs_tools.run_folder import planned_runs
 
 
 @dataclass
@@ -69,54 +64,6 @@ def check(sweep: Sweep) -> None:
             envs.make_env(env_id, {}).close()
 
 
-def run_all(jobs: list[Job], start: Callable[[Job], Any], slots: int) -> list[Job]:
-    """Run the unfinished jobs, and return those that failed. `start` gives a Popen, or its like."""
-    waiting = [job for job in jobs if not job.finished()]
-    print(f"{len(jobs)} runs, of which {len(jobs) - len(waiting)} are finished.", flush=True)
-    running: list[tuple[Job, Any]] = []
-    failed: list[Job] = []
-    layout = "{l_bar}{bar}| {n:.1f}/{total} runs, {elapsed} gone, {remaining} left"
-
-    def runs_done() -> float:
-        unfinished = [job for job, _ in running]
-        shares = [share_done(job.run_dir) for job in unfinished] + [
-            resumed[j.run_dir] for j in waiting
-        ]
-        return len(jobs) - len(shares) + sum(shares)
-
-    resumed = {job.run_dir: share_done(job.run_dir) for job in waiting}
-    began, at_start = time.monotonic(), runs_done()
-    with tqdm(
-        total=len(jobs), initial=at_start, bar_format=layout, smoothing=0, disable=None
-    ) as bar:
-        try:
-            while waiting or running:
-                for job in list(waiting):
-                    if len(running) < slots and not job.busy():
-                        waiting.remove(job)
-                        if not job.finished():
-                            running.append((job, start(job)))
-                time.sleep(0.2)
-                for job, process in [pair for pair in running if pair[1].poll() is not None]:
-                    running.remove((job, process))
-                    if process.poll() != 0:
-                        failed.append(job)
-                    done, elapsed = runs_done(), time.monotonic() - began
-                    left = elapsed * (len(jobs) - done) / max(done - at_start, 1e-3)
-                    outcome = "FAILED" if process.poll() else "finished"
-                    status = f"{done / len(jobs):.0%} done, {tqdm.format_interval(left)} left"
-                    bar.write(f"{outcome} {job.run_dir} ({status})")
-                    sys.stdout.flush()
-                if not bar.disable:
-                    bar.update(runs_done() - bar.n)
-        finally:  # a trainer saves on SIGTERM
-            for _, process in running:
-                process.terminate()
-            for _, process in running:
-                process.wait()
-    return failed
-
-
 def main(sweep: Annotated[Sweep, tyro.conf.arg(name="")]) -> None:
     check(sweep)
     wanted: dict[str, Any] = {"eval_grid": sweep.eval_grid, "eval_episodes": sweep.eval_episodes}
@@ -126,14 +73,14 @@ def main(sweep: Annotated[Sweep, tyro.conf.arg(name="")]) -> None:
         sweep.out, sweep.env_ids, sweep.algos, sweep.seeds, sweep.settings, wanted, sweep.track
     )
     start: Callable[[Job], Any] = Job.start
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    slots = pool.cores()
     if sweep.slurm:
         require(
             importlib.util.find_spec("submitit"), "--slurm needs submitit: pip install submitit"
         )
         from rs_tools.slurm import submitter
 
-        start, cores = submitter(sweep.out / "slurm", sweep.slurm, sweep.slurm_minutes), 100
+        start, slots = submitter(sweep.out / "slurm", sweep.slurm, sweep.slurm_minutes), 100
 
     sweep.out.mkdir(parents=True, exist_ok=True)
     planned = {job.run_dir.relative_to(sweep.out.absolute()).as_posix() for job in jobs}
@@ -141,12 +88,7 @@ def main(sweep: Annotated[Sweep, tyro.conf.arg(name="")]) -> None:
     with envs.replacing(sweep.out / "sweep.json") as file:  # for the report to find missing runs
         json.dump(sorted(planned), file, indent=0)
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    failed = run_all(jobs, start, sweep.jobs or cores)
-    for job in failed:
-        lines = job.log.read_text(errors="replace").splitlines() if job.log.exists() else []
-        print(f"Failed: {job.run_dir}, see {job.log}", *lines[-1:], sep="\n    ", file=sys.stderr)
-    require(not failed, f"{len(failed)} of {len(jobs)} runs failed")
+    pool.finish(jobs, start, sweep.jobs or slots)
     print(f"Next: python -m rs_tools.report {shlex.quote(str(sweep.out))} --out report")
 
 

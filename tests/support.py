@@ -83,6 +83,11 @@ def files(folder):
     return {path.name: path.read_bytes() for path in Path(folder).glob("[!.]*") if path.is_file()}
 
 
+def write_series(path, times, values):
+    rows = (f"{time},{value}\n" for time, value in zip(times, values, strict=True))
+    Path(path).write_text("time,value\n" + "".join(rows))
+
+
 def assert_same_run(one, other):
     for part in ("agent", "buffer"):
         torch.testing.assert_close(checkpoint(one)[part], checkpoint(other)[part], rtol=0, atol=0)

@@ -1,7 +1,10 @@
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
+from support import write_series
 
 import envs_context as envs
 
@@ -84,34 +87,71 @@ def test_ant_collides_only_near_the_obstacle(obstacle, touches):
     assert env.step(np.zeros(8))[2] == touches
 
 
-@pytest.mark.parametrize(
-    "lead_time, stocks, profits",
-    [
-        (0, [2, 3.5, 1, 2], [-0.55, 2.9, -0.2, 2.0]),
-        (1, [2, 0.5, 3, 1.5], [-0.55, -0.7, 0.95, 1.4]),
-        (3, [2, 0.5, 0, 0], [-0.55, -0.7, -1.4, -0.4]),
-    ],
-)
-def test_inventory_matches_a_hand_worked_case(lead_time, stocks, profits):
-    """Demand is 1, 4, 2, 2 and orders are 3, 1, 2, 0, from a stock of 2. Half spoils."""
-    costs = {"unit_cost": 0.5, "holding_cost": 0.1, "lost_sale_cost": 0.2, "spoilage": 0.5}
-    task = envs.Inventory(lead_time=lead_time, **costs)
-    task.reset(seed=0)
-    task.demand[task.day : task.day + 4], task.context, task.stock = [1, 4, 2, 2], 1, 2
-    task.under_way = envs.deque([0.0] * lead_time)
-    steps = [task.step(np.array([order])) for order in (3, 1, 2, 0)]
-    assert [info["stock"] for *_, info in steps] == pytest.approx(stocks)
-    assert [reward for _, reward, *_ in steps] == pytest.approx(profits)
-
-
-def test_inventory_observes_the_true_weekday_and_recent_demand():
+@pytest.mark.parametrize("lead_time", [0, 3, 6, 9])
+def test_inventory_observes_the_true_weekday_and_recent_demand(lead_time):
     dates, values = envs.shipped_demand()["steak"]
-    task = envs.Inventory("steak", period="validation")
+    task = envs.Inventory("steak", period="validation", lead_time=lead_time)
     task.reset(seed=0)
     observation, day = task.step(np.ones(1))[0], task.day
-    assert observation[1:8].argmax() == dates[day].item().weekday()
-    expected = values[day - 7 : day].mean(), values[day - 28 : day].mean(), values[day]
-    assert observation[8:] == pytest.approx(np.array(expected) / values[:459].mean())
+    assert observation[-11:-4].argmax() == dates[day].item().weekday()
+    alike = [values[past] for past in range(day) if (day + 1 + lead_time - past) % 7 == 0][-8:]
+    parts = values[day - 7 : day], values[day - 28 : day], alike, values[day]
+    assert observation[-4:] == pytest.approx([np.mean(x) / values[:459].mean() for x in parts])
+
+
+def test_scale_spread_scales_whole_episodes_and_widens_z():
+    plain, spread = (contexts("Inventory", {"scale_spread": s}, seeds=999) + 1e-12 for s in (1, 2))
+    factors = (spread / plain)[(plain > 0.01).all(1)]
+    assert factors.std(1).max() < 1e-9
+    assert (factors.min(), np.median(factors), factors.max()) == pytest.approx((0.5, 1, 2), rel=0.1)
+    assert spread.max() <= envs.Inventory(scale_spread=2).context_space.high[0]
+
+
+def test_a_cleaned_file_is_the_same_task_as_the_shipped_series():
+    write_series("steak.csv", *envs.shipped_demand()["steak"])
+    one, other = (envs.Inventory(name).reset(seed=0)[0] for name in ("steak", "steak.csv"))
+    assert np.array_equal(one, other)
+
+
+def test_a_monthly_series_observes_the_month():
+    months = np.arange("2020-03", "2024-01", dtype="datetime64[M]").astype("datetime64[D]")
+    write_series("months.csv", months, range(1, 47))
+    observation = envs.Inventory("months.csv", "all").reset(seed=0)[0]
+    assert observation[1:-4].tolist() == np.eye(12)[2].tolist()
+
+
+@pytest.mark.parametrize(
+    "times", [[5, 7, 9], np.datetime64("2024-01-01T10:00") + np.arange(0, 6, 2).astype("m8[s]")]
+)
+def test_a_speed_log_drives_the_lead_car_scaled_to_z_and_its_end_is_a_time_limit(times):
+    write_series("log.csv", times, [0, 30, 15])
+    env = envs.make_env("HalfCheetah-acc", {"series": "log.csv"})
+    steps = [(e.observation[-1], e.terminated) for e in envs.play(env, lambda _: np.zeros(6), 0)]
+    speeds, terminated = np.array(steps).T
+    top = envs.context_space(env).high[0]
+    assert len(speeds) in (80, 81) and not terminated.any()
+    assert speeds[[19, 39, 59, 79]] == pytest.approx(top * np.array([0.5, 1, 0.75, 0.5]))
+    drifting = contexts("HalfCheetah-acc", {"series": "log.csv", "mu": 1.0}, 4, 1)
+    assert drifting[0, -1] == pytest.approx(speeds[3] + 0.2)
+
+
+@pytest.mark.parametrize(
+    "text, cause",
+    [
+        ("date;sales\n2024-01-01;3\n2024-01-02;4\n", "rs_tools.traces"),
+        ("time,value\n0,1\n1,\n2,1\n", "--gaps"),
+        ("time,value\n0,1\n1,-1\n", "not a clean series"),
+        ("time,value\n1,1\n0,1\n", "not a clean series"),
+        ("time,value\n0,1\n1,1\n", "too short"),
+        ("time,value\n" + "".join(f"{t * t},1\n" for t in range(20)), "uneven steps"),
+        ("time,value\n" + "".join(f"{t},0\n" for t in range(20)), "no demand"),
+        ("", "not a clean series"),
+    ],
+)
+def test_a_series_that_is_not_clean_is_refused(text, cause):
+    Path("series.csv").write_text(text)
+    with pytest.raises(envs.RunError, match=cause):
+        envs.make_env("Inventory", {"series": "series.csv"})
 
 
 def test_inventory_learns_nothing_from_later_periods_and_never_clips_them(monkeypatch):

@@ -90,7 +90,7 @@ def test_time_limit_bootstraps_and_no_transition_spans_a_reset(terminates):
 
 def test_end_of_a_demand_trace_bootstraps():
     train(env_id="Inventory", env_kwargs={"days": 5})
-    assert len(log_rows("run")) == 32 and not checkpoint("run")["buffer"][:, 13].any()
+    assert len(log_rows("run")) == 32 and not checkpoint("run")["buffer"][:, 14].any()
 
 
 def test_buffer_keeps_the_newest_and_samples_only_what_it_holds():
@@ -239,7 +239,7 @@ def test_progress_is_a_bar_on_a_terminal():
         ("rs", {"env_id": "Hopper-acc", "env_kwargs": {"mu": "fast"}}, "fast"),
         ("rs", {"env_id": "Hopper-v5"}, "no context"),
         ("rs", {"env_id": "Inventory", "capture_video": True}, "draws no picture"),
-        ("rs", {"env_id": "Inventory", "env_kwargs": {"days": 500}, "eval_episodes": 1}, "days"),
+        ("rs", {"env_id": "Inventory", "env_kwargs": {"days": 0}}, "days"),
         ("sac", {"env_id": "CartPole-v1"}, "continuous actions"),
         ("dr", {"env_id": "Pendulum-v1"}, "--dr-box"),
         ("dr", {"dr_box": {"muu": (0, 1)}}, "muu"),

@@ -1,0 +1,66 @@
+"""The textbook rule for a backtest: order up to a multiple of a weekday-aware forecast."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import minimize_scalar
+
+from envs_context import Inventory
+
+LEVEL_RATES = (0.003, 0.01, 0.03, 0.1, 0.3, 0.7)
+WEEKDAY_RATES = (0.005, 0.03, 0.1, 0.3)
+
+
+@dataclass
+class BaseStock:
+    """Brings the stock expected on the day of delivery up to `cover` times that day's forecast."""
+
+    task: Inventory
+    level_rate: float
+    weekday_rate: float
+    cover: float
+
+    def __post_init__(self) -> None:
+        """Exponential smoothing. Row t of each table uses no demand after day t."""
+        demand, season = pd.Series(self.task.demand), self.task.season
+        by_weekday = pd.DataFrame({k: demand.where(season == k) for k in range(self.task.cycle)})
+        usual = by_weekday.ewm(alpha=self.weekday_rate, ignore_na=True).mean().fillna(1.0)
+        expected = pd.Series(usual.to_numpy()[demand.index, season])
+        # Recent demand over what those weekdays usually bring. A ratio of sums lets them be closed.
+        seen, due = (x.ewm(alpha=self.level_rate).mean() for x in (demand, expected))
+        self.forecasts = usual.mul((seen / due).fillna(1.0), axis=0).to_numpy().tolist()
+
+    def __call__(self, observation: np.ndarray) -> np.ndarray:
+        task = self.task
+        forecast, today = self.forecasts[task.day], task.season[task.day]
+        left = (1 - task.spoilage) * max(task.stock - task.context, 0)
+        for ahead, delivery in enumerate(task.under_way, 1):
+            left = (1 - task.spoilage) * max(
+                left + delivery - forecast[(today + ahead) % task.cycle], 0
+            )
+        wanted = self.cover * forecast[(today + task.lead_time + 1) % task.cycle]
+        return np.array([max(wanted - left, 0)])
+
+    def profit(self, days: int) -> float:
+        observation, total = self.task.reset(seed=0)[0], 0.0
+        for _ in range(days):
+            observation, reward, *_ = self.task.step(self(observation))
+            total += reward
+        return round(total, 6)  # so that a tie does not turn on the units of demand
+
+
+def fit(task: Inventory, days: int) -> BaseStock:
+    """The rule that earns the most in the first `days` days of the task's whole series."""
+    fitted = []
+    for rates in itertools.product(LEVEL_RATES, WEEKDAY_RATES):
+        rule = BaseStock(task, *rates, 1.0)
+
+        def loss(cover: float, rule: BaseStock = rule) -> float:
+            rule.cover = round(float(cover), 3)
+            return -rule.profit(days)
+
+        best = minimize_scalar(loss, bounds=(0, 6), options={"xatol": 0.01})
+        fitted.append((loss(best.x), rule))
+    return min(fitted, key=lambda pair: pair[0])[1]

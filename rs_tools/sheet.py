@@ -1,0 +1,91 @@
+"""Find the table in a CSV file by the name of one of its columns, and hand out columns as text."""
+
+import csv
+import io
+import itertools
+import operator
+import unicodedata
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import charset_normalizer
+import pandas as pd
+
+from envs_context import RunError, require
+
+MAX_BYTES, TOP_ROWS = 500_000_000, 100
+
+
+def key(text: str) -> str:
+    """What is left of a name when letter case and spacing do not count."""
+    return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
+
+
+class Sheet:
+    """A file's table. Rows are numbered as a spreadsheet shows them, from 1."""
+
+    def __init__(self, path: Path, column: str) -> None:
+        require(path.is_file(), "there is no such file")
+        require(path.stat().st_size <= MAX_BYTES, f"it is past the limit of {MAX_BYTES >> 20} MiB")
+        encodings = ["utf_8", "utf_16", "cp1252"]
+        text = str(charset_normalizer.from_path(path, cp_isolation=encodings).best() or "")
+        require(text.strip() and "\0" not in text, "it is empty, or is not text: save it as CSV")
+        self.text = text
+
+        # The header is the fullest row that names the column. Any rows above it are titles.
+        def fit(candidate: tuple[str, int, list[str]]) -> tuple[bool, int]:
+            return key(column) in map(key, candidate[2]), sum(map(bool, candidate[2]))
+
+        top = [
+            (separator, *row)
+            for separator in "\t;,|"
+            for row in self.rows(separator, 0, TOP_ROWS, strict=False)
+        ]
+        self.separator, self.header_row, header = max(top, key=fit)
+        self.names = [name.strip() for name in header]
+        self.position(column)
+        below = self.rows(self.separator, self.header_row, self.header_row + TOP_ROWS)
+        self.sample = [[cell.strip() for cell in cells] for _, cells in below if any(cells)]
+        require(self.sample, f"it has no rows below the header in row {self.header_row}")
+
+    def rows(
+        self, separator: str, start: int, stop: int | None, strict: bool = True
+    ) -> Iterator[tuple[int, list[str]]]:
+        lines = io.StringIO(self.text if stop is None else self.text[:2_000_000], newline="")
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+        number = start
+        try:
+            for number, cells in itertools.islice(enumerate(reader, 1), start, stop):
+                yield number, cells
+        except csv.Error as error:
+            require(not strict, f"row {number + 1} has a stray or unclosed quote ({error})")
+
+    def position(self, name: str) -> int:
+        found = [index for index, other in enumerate(self.names) if key(other) == key(name)]
+        listed = ", ".join(repr(other[:80]) for other in self.names[:40] if other)
+        require(found, f"it has no column {name!r}; row {self.header_row} has {listed}")
+        require(len(found) == 1, f"row {self.header_row} has {len(found)} columns named {name!r}")
+        return found[0]
+
+    def top_of(self, position: int) -> list[str]:
+        """A column's first cells."""
+        return [cells[position] for cells in self.sample if position < len(cells)]
+
+    def columns(self, positions: Sequence[int]) -> list[pd.Series]:
+        """Whole columns, without empty rows. In a table of one column, those are blank cells."""
+        width, first = len(self.names), self.sample[0]
+        widest = width if any(first[width:]) else max(width, len(first))  # rows may end in ;
+        pick, kept = operator.itemgetter(*positions), {}
+        for number, cells in self.rows(self.separator, self.header_row, None):
+            if len(cells) != width:
+                if any(cells) and (len(cells) > widest or any(cells[width:])):
+                    quoted = self.separator.join(cells)[:60]
+                    raise RunError(
+                        f"row {number}, {quoted!r}, has {len(cells)} cells and the header has"
+                        f" {width}: put quotes around any cell that holds {self.separator!r}"
+                    )
+                cells += [""] * width
+            if width == 1 or "".join(cells).strip():
+                kept[number] = pick(cells)
+        table = pd.DataFrame(list(kept.values()), index=list(kept), dtype=object)
+        return [table[i].str.strip().rename(self.names[p]) for i, p in enumerate(positions)]
