@@ -118,7 +118,8 @@ class RobotTask(gym.Env):
         require(sigma >= 0, f"sigma must be at least 0, not {sigma}")
         self.mu, self.sigma, self.render_mode = float(mu), float(sigma), render_mode
         self.robot = gym.make(robot_id, width=640, height=320, **robot_settings).unwrapped
-        self.metadata = self.metadata | {"render_fps": round(1 / self.robot.dt)}
+        self.dt = float(self.robot.dt)  # seconds in a step
+        self.metadata = self.metadata | {"render_fps": round(1 / self.dt)}
         self.action_space = self.robot.action_space
         size = self.robot.observation_space.shape[0] + 2  # one more entry of s, and z
         self.observation_space = Box(-np.inf, np.inf, (size,), np.float64)
@@ -164,20 +165,19 @@ def shape(kind: str, position: Sequence[float], size: Sequence[float], *rgba: fl
 
 
 class CruiseControl(RobotTask):
-    """Make progress behind a lead car without hitting it.
+    """Follow a lead car closely without hitting it.
 
     State:    the robot's observation, then the gap to the car (m).
     Context:  the car's speed (m/s), a random walk with drift `mu` (m/s^2) and noise `sigma`
               (m/s per root second). With `series`, a recorded speed log drives the car, scaled
               so that its top speed is Z's; the walk, if any, is added to it.
-    Reward:   own speed + 0.5 - 8 max(0, 0.7 - gap) - 0.001 |action|^2.
+    Reward:   own speed + 0.5 + max(0, 1 - gap / 2) - 8 max(0, 0.5 - gap) - 0.001 |action|^2.
     Ends:     on a collision or a fall.
     """
 
-    context_space = Box(0.0, 2.0, (1,))
-    disturbance_grids = {
-        "validation": grid(mu=[-1.0, 0.0, 1.0], sigma=[0.2, 1.0, 3.0]),
-        "test": grid(mu=[-1.5, -0.5, 0.5, 1.5], sigma=[0.1, 0.6, 2.0]),
+    GRIDS = {  # mu and sigma, as shares of the top speed
+        "validation": ([-0.5, 0.0, 0.5], [0.1, 0.5, 1.5]),
+        "test": ([-0.75, -0.25, 0.25, 0.75], [0.05, 0.3, 1.0, 2.0]),
     }
     trace = {"lead_speed": "lead speed (m/s)", "speed": "own speed (m/s)", "gap": "gap (m)"}
     STEPS = 500
@@ -187,12 +187,20 @@ class CruiseControl(RobotTask):
         self,
         robot_id: str,
         frame_skip: int,
+        top_speed: float,
         mu: float = 0.0,
         sigma: float | None = None,
         series: str | None = None,
         render_mode: str | None = None,
     ) -> None:
-        sigma = (0.2 if series is None else 0.0) if sigma is None else sigma
+        require(top_speed > 0, f"top_speed must be above 0, not {top_speed}")
+        self.context_space = Box(0.0, top_speed, (1,))
+        self.disturbance_grids = {
+            name: grid(mu=[top_speed * x for x in mus], sigma=[top_speed * x for x in sigmas])
+            for name, (mus, sigmas) in self.GRIDS.items()
+        }
+        if sigma is None:
+            sigma = 0.1 * top_speed if series is None else 0.0
         super().__init__(robot_id, mu, sigma, render_mode, frame_skip=frame_skip)
         self.log = None
         if series is not None:
@@ -208,20 +216,20 @@ class CruiseControl(RobotTask):
         self.gap = self.np_random.uniform(2.0, 4.0)
         self.distance = self.lead_distance = self.clock = 0.0
         if self.log:  # start anywhere that leaves a whole episode
-            latest = max(self.log[0][-1] - self.STEPS * self.robot.dt, 0)
+            latest = max(self.log[0][-1] - self.STEPS * self.dt, 0)
             self.clock = self.np_random.uniform(0, latest)
             self.context = float(np.interp(self.clock, *self.log))
         return np.concatenate((body, (self.gap, self.context))), {}
 
     def next_context(self) -> float:
-        dt = self.robot.dt
+        dt = self.dt
         before, after = np.interp([self.clock - dt, self.clock], *self.log) if self.log else (0, 0)
         change = float(after - before) + self.mu * dt
         return self.draw_context(self.context + change, self.sigma * math.sqrt(dt))
 
     def step(self, action: np.ndarray) -> Step:
         body, _, unhealthy, _, robot_info = self.robot.step(action)
-        speed, lead_speed, dt = float(robot_info["x_velocity"]), self.context, self.robot.dt
+        speed, lead_speed, dt = float(robot_info["x_velocity"]), self.context, self.dt
         self.gap = min(self.gap + (lead_speed - speed) * dt, self.MAX_GAP)
         self.clock += dt
         self.distance += speed * dt
@@ -230,7 +238,8 @@ class CruiseControl(RobotTask):
         rewards = {
             "reward_progress": speed,
             "reward_alive": 0.5,
-            "reward_too_close": -8.0 * max(0.0, 0.7 - self.gap),
+            "reward_following": max(0.0, 1 - self.gap / 2),
+            "reward_too_close": -8.0 * max(0.0, 0.5 - self.gap),
             "reward_control": -0.001 * float(action @ action),
         }
         info = {"collision": collision, "fall": fall, "speed": speed, "lead_speed": lead_speed}
@@ -341,6 +350,7 @@ class Inventory(gym.Env):
         "test": grid(period=["test"], demand_scale=[0.6, 0.8, 1.0, 1.2, 1.4]),
     }
     trace = {name: f"{name} (1 = mean demand)" for name in ("demand", "stock", "order")}
+    dt = 86_400.0  # seconds in a step
     PERIODS = {"train": (0.0, 0.6), "validation": (0.6, 0.8), "test": (0.8, 1.0), "all": (0.0, 1.0)}
 
     def __init__(
@@ -410,7 +420,8 @@ class Inventory(gym.Env):
             self.day = int(self.np_random.integers(self.first_day, self.end - self.days))
             self.last_day = self.day + self.days
             opening = self.np_random.uniform(0, 2, 1 + self.lead_time)
-        self.stock, *self.under_way = (self.scale * opening).tolist()
+        self.under_way: list[float] = (self.scale * opening).tolist()
+        self.stock = self.under_way.pop(0)
         memory = 8 * self.cycle  # days before the series count as mean demand
         past = np.append(self.demand[: self.day][::-1][:memory], np.ones(memory))[:memory]
         self.history = (self.scale * past).tolist()
@@ -431,7 +442,8 @@ class Inventory(gym.Env):
             "reward_holding": -self.holding_cost * carried,
             "reward_lost_sales": -self.lost_sale_cost * (demand - sales),
         }
-        delivery, *self.under_way = [*self.under_way, order]  # for tomorrow morning
+        self.under_way.append(order)
+        delivery = self.under_way.pop(0)  # tomorrow morning's
         info = {"stock": self.stock, "demand": demand, "sales": sales, "waste": waste}
         info |= {"carried": carried, "order": order, "delivery": delivery}
         self.stock, self.history = carried + delivery, [demand, *self.history[:-1]]
@@ -446,13 +458,13 @@ for name, task, steps, defaults in (
         "HalfCheetah-acc",
         "CruiseControl",
         CruiseControl.STEPS,
-        {"robot_id": "HalfCheetah-v5", "frame_skip": 5},
+        {"robot_id": "HalfCheetah-v5", "frame_skip": 5, "top_speed": 4.0},
     ),
     (
         "Hopper-acc",
         "CruiseControl",
         CruiseControl.STEPS,
-        {"robot_id": "Hopper-v5", "frame_skip": 16},
+        {"robot_id": "Hopper-v5", "frame_skip": 16, "top_speed": 2.0},
     ),
     ("Ant-cross", "AntCross", 200, {}),
     ("Inventory", "Inventory", None, {}),

@@ -83,8 +83,8 @@ class Args:
     """transitions in each update"""
     hidden_size: int = 128
     """width of the two hidden layers of every network"""
-    gamma: float = 0.995
-    """discount"""
+    gamma: float | None = None
+    """discount (default: 0.98, or up to 0.995 on a task with short steps; 0.99 if it has no dt)"""
     tau: float = 0.04
     """Polyak rate of the target critics"""
     policy_lr: float = 1e-3
@@ -191,8 +191,7 @@ def candidate_contexts(context: Tensor, context_set: Tensor, args: Args) -> Tens
 def check_method(args: Args) -> None:
     require(0 <= args.beta <= 1, f"--beta must be in [0, 1], not {args.beta}")
     check_ranges(args, context_radius=1, robust_fraction=1, softmin_temperature=1e12)
-    if args.context_samples is not None:
-        check_ranges(args, context_samples=10_000)
+    check_ranges(args, context_samples=10_000)
 
 
 # ---- Networks ----
@@ -402,7 +401,14 @@ def soft_value(agent: Agent, observation: Tensor, noise: Tensor) -> Tensor:
     return agent.target_critics(observation, action).amin(0) - agent.alpha * log_prob
 
 
-def bootstrap(batch: Batch, next_value: Tensor, gamma: float) -> Tensor:
+def default_discount(env: gym.Env) -> float:
+    """Look 1.6 seconds ahead, within 50 to 200 steps: a longer view slows learning."""
+    dt = getattr(env.unwrapped, "dt", None)
+    return round(1 - min(max(dt / 1.6, 1 / 200), 1 / 50), 4) if isinstance(dt, float) else 0.99
+
+
+def bootstrap(batch: Batch, next_value: Tensor, gamma: float | None) -> Tensor:
+    assert gamma is not None  # `train` has filled it in
     return batch.reward + gamma * (1 - batch.terminated) * next_value
 
 
@@ -518,10 +524,11 @@ def deferred_signals() -> Iterator[dict]:
 
 
 def check_ranges(args: Args, **limits: float) -> None:
-    """Each named setting must be above 0 and at most its limit. NaN is neither."""
+    """Each named setting that is given must be above 0 and at most its limit. NaN is neither."""
     for name, limit in limits.items():
         value, flag = getattr(args, name), "--" + name.replace("_", "-")
-        require(0 < value <= limit, f"{flag} must be above 0 and at most {limit:g}, not {value}")
+        fits = value is None or 0 < value <= limit
+        require(fits, f"{flag} must be above 0 and at most {limit:g}, not {value}")
 
 
 def check_args(args: Args) -> None:
@@ -784,6 +791,7 @@ def train(args: Args) -> Agent:
     set_up_torch(args)
     device = "cuda" if args.cuda else "cpu"
     env = envs.make_env(args.env_id, args.env_kwargs)
+    args = dataclasses.replace(args, gamma=args.gamma or default_discount(env))
     contexts = envs.context_space(env)  # RS-SAC
     context_set = torch.tensor(np.stack([contexts.low, contexts.high])).float().to(device)  # RS-SAC
     check_outputs(args, env)

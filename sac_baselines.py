@@ -6,7 +6,7 @@
     sac      soft actor-critic       nothing                       baseline_target
     dr       domain randomisation    the task, at each reset       DomainRandomisation
     pr       action-robust           who acts, and the target      Adversary, baseline_target
-    sc       state-conservative      the target and actor's loss   sensitivity, baseline_target
+    sc       state-conservative      the target and actor's loss   conservative_value
 
 SAC: Haarnoja et al., "Soft Actor-Critic Algorithms and Applications", 2018. Its target is
 
@@ -79,8 +79,8 @@ class Args:
     """transitions in each update"""
     hidden_size: int = 128
     """width of the two hidden layers of every network"""
-    gamma: float = 0.995
-    """discount"""
+    gamma: float | None = None
+    """discount (default: 0.98, or up to 0.995 on a task with short steps; 0.99 if it has no dt)"""
     tau: float = 0.04
     """Polyak rate of the target critics"""
     policy_lr: float = 1e-3
@@ -142,8 +142,8 @@ def baseline_target(
         attacked = agent.target_critics(batch.next_observation, action).amin(0)
         value = (1 - args.pr_probability) * value + args.pr_probability * attacked
     if args.algo == "sc":  # SC-SAC
-        slope = sensitivity(agent, agent.target_critics, batch.next_observation, noise)
-        value = value - args.sc_epsilon * slope
+        critics, observation = agent.target_critics, batch.next_observation
+        value, _ = conservative_value(agent, critics, observation, noise, args.sc_epsilon)
     return bootstrap(batch, value, args.gamma)
 
 
@@ -209,18 +209,25 @@ class Adversary(nn.Module):
         return np.clip(action + rng.normal(0, 0.1, self.actions), -1, 1)
 
 
-def sensitivity(agent: "Agent", critics: "Critics", observation: Tensor, noise: Tensor) -> Tensor:
-    """SC-SAC: the L1 norm [B] of d min Q(s, a(s)) / ds, through the policy too, for standardised s.
+def conservative_value(
+    agent: "Agent", critics: "Critics", observation: Tensor, noise: Tensor, epsilon: float
+) -> tuple[Tensor, Tensor]:
+    """SC-SAC: the soft value [B] less epsilon |d min Q / ds|, and the actions' log-probabilities.
 
-    Epsilon times this is, to first order, the most value lost by moving each entry by epsilon.
-    Kuang et al., "Learning Robust Policy against Disturbance in Transition Dynamics via
-    State-Conservative Policy Optimization", AAAI 2022.
+    The derivative is by standardised s, through the policy too. Epsilon times its L1 norm is, to
+    first order, the most value lost by moving each entry by epsilon. Kuang et al., "Learning Robust
+    Policy against Disturbance in Transition Dynamics via State-Conservative Policy Optimization",
+    AAAI 2022.
     """
 
-    def total_value(observation: Tensor) -> Tensor:  # rows are independent, so one sum serves all
-        return critics(observation, agent.actor(observation, noise)[0]).amin(0).sum()
+    def total_q(observation: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        action, log_prob = agent.actor(observation, noise)
+        q = critics(observation, action).amin(0)
+        return q.sum(), (q, log_prob)  # rows are independent, so one sum serves all
 
-    return (torch.func.grad(total_value)(observation) * agent.standardise.std).abs().sum(-1)
+    slope, (q, log_prob) = torch.func.grad(total_q, has_aux=True)(observation)
+    sensitivity = (slope * agent.standardise.std).abs().sum(-1)
+    return q - agent.alpha * log_prob - epsilon * sensitivity, log_prob
 
 
 def check_method(args: Args) -> None:
@@ -436,7 +443,14 @@ def soft_value(agent: Agent, observation: Tensor, noise: Tensor) -> Tensor:
     return agent.target_critics(observation, action).amin(0) - agent.alpha * log_prob
 
 
-def bootstrap(batch: Batch, next_value: Tensor, gamma: float) -> Tensor:
+def default_discount(env: gym.Env) -> float:
+    """Look 1.6 seconds ahead, within 50 to 200 steps: a longer view slows learning."""
+    dt = getattr(env.unwrapped, "dt", None)
+    return round(1 - min(max(dt / 1.6, 1 / 200), 1 / 50), 4) if isinstance(dt, float) else 0.99
+
+
+def bootstrap(batch: Batch, next_value: Tensor, gamma: float | None) -> Tensor:
+    assert gamma is not None  # `train` has filled it in
     return batch.reward + gamma * (1 - batch.terminated) * next_value
 
 
@@ -474,8 +488,9 @@ def update(
     if train_actor:
         loss, log_prob = actor_loss(agent, batch.observation, noise)
         if args.algo == "sc":  # SC-SAC
-            slope = sensitivity(agent, agent.critics, batch.observation, noise)
-            loss = loss + args.sc_epsilon * slope.mean()
+            critics, epsilon = agent.critics, args.sc_epsilon
+            value, log_prob = conservative_value(agent, critics, batch.observation, noise, epsilon)
+            loss = -value.mean()
         agent.actor_optimiser.minimise(loss)
         metrics["losses/actor_loss"] = loss.detach()
         if args.autotune:
@@ -554,10 +569,11 @@ def deferred_signals() -> Iterator[dict]:
 
 
 def check_ranges(args: Args, **limits: float) -> None:
-    """Each named setting must be above 0 and at most its limit. NaN is neither."""
+    """Each named setting that is given must be above 0 and at most its limit. NaN is neither."""
     for name, limit in limits.items():
         value, flag = getattr(args, name), "--" + name.replace("_", "-")
-        require(0 < value <= limit, f"{flag} must be above 0 and at most {limit:g}, not {value}")
+        fits = value is None or 0 < value <= limit
+        require(fits, f"{flag} must be above 0 and at most {limit:g}, not {value}")
 
 
 def check_args(args: Args) -> None:
@@ -820,6 +836,7 @@ def train(args: Args) -> Agent:
     set_up_torch(args)
     device = "cuda" if args.cuda else "cpu"
     env = envs.make_env(args.env_id, args.env_kwargs)
+    args = dataclasses.replace(args, gamma=args.gamma or default_discount(env))
     if args.algo == "dr":  # DR-SAC
         env = DomainRandomisation(env, args)
     check_outputs(args, env)

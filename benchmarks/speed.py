@@ -2,7 +2,8 @@
 
     python benchmarks/speed.py race         # time to a fixed return
     python benchmarks/speed.py throughput   # steps a second at equal work
-    python benchmarks/speed.py quality      # final returns, and speed and memory over a long run
+    python benchmarks/speed.py quality      # final returns
+    python benchmarks/speed.py endurance    # speed and memory over a long run
     python benchmarks/speed.py waits        # starting, resuming, evaluating, sweeping and reporting
 
 Each writes its raw rows under results/speed/, and `python benchmarks/summary.py` makes the tables.
@@ -25,7 +26,7 @@ from typing import Any, Literal
 import pandas as pd
 import tyro
 from stopwatch import ROOT, timed_rows
-from summary import LAST_EPISODES, QUALITY_STEPS, RESULTS, SBX_STEPS, goals
+from summary import LAST_EPISODES, QUALITY_SEEDS, QUALITY_STEPS, RESULTS, SBX_STEPS, goals
 
 sys.path.insert(0, str(ROOT))
 from rs_tools.tables import METHODS
@@ -107,26 +108,26 @@ def race(
 
 def quality(
     env_ids: tuple[str, ...] = STOCK_TASKS,
-    seeds: tuple[int, ...] = (21, 22, 23),
+    seeds: tuple[int, ...] = (),
     cores: tuple[int, ...] = (0, 1),
 ) -> None:
-    """Training returns of plain SAC with its defaults. One goes on, to show speed and memory."""
+    """Training returns of plain SAC with its defaults."""
 
     def run(core: int, env_id: str, seed: int) -> None:
-        endures, scored = (env_id, seed) == ("HalfCheetah-v5", 21), QUALITY_STEPS[env_id]
-        steps = 10 * Args().total_timesteps if endures else scored
-        rows = list(timed_rows("ours", [core], env_id=env_id, seed=seed, total_timesteps=steps))
-        save(
-            f"quality/{env_id}_ours_{seed}", episodes(r for r in rows if r["global_step"] <= scored)
-        )
-        if endures:
-            kept = [r for r in rows if "charts/SPS" in r and r["global_step"] % 50_000 == 0]
-            save(
-                "endurance",
-                ({k: r.get(k) for k in ("global_step", "seconds", "memory_mb")} for r in kept),
-            )
+        flags = {"env_id": env_id, "seed": seed, "total_timesteps": QUALITY_STEPS[env_id]}
+        save(f"quality/{env_id}_ours_{seed}", episodes(timed_rows("ours", [core], False, **flags)))
 
-    one_per_core(cores, run, itertools.product(env_ids, seeds))
+    one_per_core(cores, run, ((e, seed) for e in env_ids for seed in seeds or QUALITY_SEEDS[e]))
+
+
+def endurance(core: int = 1) -> None:
+    """Speed and memory over ten times the default length."""
+    flags = {"env_id": "HalfCheetah-v5", "seed": 21, "total_timesteps": 10 * Args.total_timesteps}
+    rows = timed_rows("ours", [core], False, **flags)
+    kept = (row for row in rows if "charts/SPS" in row and row["global_step"] % 50_000 == 0)
+    save(
+        "endurance", ({k: r.get(k) for k in ("global_step", "seconds", "memory_mb")} for r in kept)
+    )
 
 
 def steps_per_second(program: str, cores: list[int], **flags: Any) -> float:
@@ -238,5 +239,5 @@ def waits(rounds: int = 3) -> None:
 
 
 if __name__ == "__main__":
-    commands = (race, throughput, quality, waits)
+    commands = (race, throughput, quality, endurance, waits)
     tyro.extras.subcommand_cli_from_dict({command.__name__: command for command in commands})

@@ -7,7 +7,8 @@ import pandas as pd
 
 RESULTS = Path(__file__).resolve().parent.parent / "results/speed"
 SBX_STEPS, LAST_EPISODES = 100_000, 10
-QUALITY_STEPS = {"HalfCheetah-v5": 800_000, "Hopper-v5": 350_000}
+QUALITY_STEPS = {"HalfCheetah-v5": 900_000, "Hopper-v5": 350_000}
+QUALITY_SEEDS = {"HalfCheetah-v5": (31, 32, 33), "Hopper-v5": (21, 22, 23)}
 
 
 def curves(folder: str) -> pd.DataFrame:
@@ -67,8 +68,8 @@ def throughput() -> pd.DataFrame:
 
 
 def quality() -> pd.DataFrame:
-    finals = curves("quality").groupby(["env_id", "seed"]).recent.last().unstack()
-    return finals.add_prefix("seed ").assign(mean=finals.mean(axis=1)).round().reset_index()
+    finals = curves("quality").groupby(["env_id", "seed"]).recent.last().round()
+    return finals.groupby("env_id").agg([list, "mean"]).round().reset_index()
 
 
 def endurance() -> pd.DataFrame:
