@@ -193,6 +193,16 @@ def copy_a_thousand_times(run_dir: Path, out: Path) -> None:
         (copy / "metrics.jsonl").write_text((run_dir / "metrics.jsonl").read_text() * 5)
 
 
+def write_a_million_rows(path: Path) -> str:
+    """A till's export with day-first times and decimal commas, in which no two cells are alike."""
+    times = pd.date_range("2020-01-01", periods=10**6, freq="min").strftime("%d.%m.%Y %H:%M")
+    table = pd.DataFrame({"Time": times, "Product": "Brötchen", "Units": range(10**6)})
+    table.assign(Units=table.Units / 100).to_csv(
+        path, sep=";", decimal=",", encoding="cp1252", index=False
+    )
+    return str(path)
+
+
 def waits(rounds: int = 3) -> None:
     """Whole commands, each after one run that fills the compile cache."""
     rows = []
@@ -205,6 +215,7 @@ def waits(rounds: int = 3) -> None:
         print(rows[-1], flush=True)
 
     with tempfile.TemporaryDirectory() as scratch:
+        log = write_a_million_rows(Path(scratch, "log.csv"))
         train = ["rs_sac_continuous.py", "--eval-episodes", "0", "--total-timesteps"]
         full = ["--env-id", "HalfCheetah-acc", "--run-dir", f"{scratch}/full"]
         full += ["--buffer-size", "1000000", "--learning-starts", "2000000"]
@@ -225,6 +236,7 @@ def waits(rounds: int = 3) -> None:
             )
             tabular = ["tabular_robust_vi.py", "--plot", f"{scratch}/plot.png"]
             clock("tabular script", *tabular)
+            clock("read a log of 1,000,000 rows", "-m", "rs_tools.traces", log, "--column", "units")
         large = ["--states", "200", "--contexts", "50", "--actions", "10"]
         clock("tabular script, 200 x 50 x 10", *tabular, *large)
         copy_a_thousand_times(Path(scratch, "hopper"), Path(scratch, "many"))

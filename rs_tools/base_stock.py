@@ -61,6 +61,6 @@ def fit(task: Inventory, days: int) -> BaseStock:
             rule.cover = round(float(cover), 3)
             return -rule.profit(days)
 
-        best = minimize_scalar(loss, bounds=(0, 6), options={"xatol": 0.01})
+        best = minimize_scalar(loss, bounds=(0, 20), options={"xatol": 0.01})
         fitted.append((loss(best.x), rule))
     return min(fitted, key=lambda pair: pair[0])[1]

@@ -4,6 +4,7 @@ A column is read in one way throughout. If two ways fit and nothing in the file 
 them, the user is asked.
 """
 
+import calendar
 import re
 from collections.abc import Sequence
 from typing import Literal
@@ -26,11 +27,12 @@ NUMBER = {
     )
     for name, (mark, group) in MARKS.items()
 }
+MONTHS = "|".join([*calendar.month_name[1:], *calendar.month_abbr[1:], "Sept"])
 CLOCK = re.compile(r"(?:^|[T ])(\d{1,2}:\d\d.*)$")
 DATE = re.compile(
     r"(?:[a-z]{3,9},? )?\d{1,4}(?:[./-] ?\d{1,2}){1,2}(?:\d\d)?\.?"  # in figures
     r"|(?:19|20)\d\d[01]\d[0-3]\d"
-    r"|(?=.*\d)[\w ,./-]*\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[\w ,./-]*",
+    rf"|(?=.*\d)[\w ,./-]*(?<![a-z])(?:{MONTHS})(?![a-z])[\w ,./-]*",
     re.IGNORECASE,
 )
 
@@ -67,17 +69,15 @@ def numbers(
 ) -> pd.Series:
     """The column's numbers, with NaN for blanks. `neighbours` are cells from the other columns."""
     texts = column[~column.isin(BLANKS)].drop_duplicates()
-    decimal = decimal or decimal_mark(texts, neighbours, separator)
-    cause = f"is not a number with a decimal {decimal}: correct the cell, or give --decimal"
-    valid = texts.str.fullmatch(NUMBER[decimal])
-    refuse(texts, ~valid, cause if texts[~valid].str.fullmatch(r"[\d.,]+").all() else NOT_A_NUMBER)
+    decimal = decimal or decimal_mark(texts.head(50_000), neighbours, separator)
+    odd = texts[~texts.str.fullmatch(NUMBER[decimal])]
+    figures = odd.str.fullmatch(r"[\d.,]+")
+    refuse(odd, ~figures, "is not a number: correct the cell, or empty it")
+    refuse(odd, figures, f"is not a number with a decimal {decimal}: correct it, or give --decimal")
     mark, group = MARKS[decimal]
     values = texts.str.translate(str.maketrans(mark, ".", group + SPACERS)).astype(float)
     refuse(texts, values.abs() > 1e15, "is past the limit of 1e15")
     return column.map(values.set_axis(texts))
-
-
-NOT_A_NUMBER = "is not a number: correct the cell, or empty it"
 
 
 def is_date(cell: str) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import charset_normalizer
+import numpy as np
 import pandas as pd
 
 from envs_context import RunError, require
@@ -26,7 +27,7 @@ class Sheet:
 
     def __init__(self, path: Path, column: str) -> None:
         require(path.is_file(), "there is no such file")
-        require(path.stat().st_size <= MAX_BYTES, f"it is past the limit of {MAX_BYTES >> 20} MiB")
+        require(path.stat().st_size <= MAX_BYTES, f"it is past the limit of {MAX_BYTES // 10**6} MB")
         encodings = ["utf_8", "utf_16", "cp1252"]
         text = str(charset_normalizer.from_path(path, cp_isolation=encodings).best() or "")
         require(text.strip() and "\0" not in text, "it is empty, or is not text: save it as CSV")
@@ -72,10 +73,11 @@ class Sheet:
         return [cells[position] for cells in self.sample if position < len(cells)]
 
     def columns(self, positions: Sequence[int]) -> list[pd.Series]:
-        """Whole columns, without empty rows. In a table of one column, those are blank cells."""
+        """Two or more columns, less empty rows. A table of one column keeps those, as blanks."""
         width, first = len(self.names), self.sample[0]
         widest = width if any(first[width:]) else max(width, len(first))  # rows may end in ;
-        pick, kept = operator.itemgetter(*positions), {}
+        pick = operator.itemgetter(*positions)
+        numbers, kept = [], []
         for number, cells in self.rows(self.separator, self.header_row, None):
             if len(cells) != width:
                 if any(cells) and (len(cells) > widest or any(cells[width:])):
@@ -86,6 +88,10 @@ class Sheet:
                     )
                 cells += [""] * width
             if width == 1 or "".join(cells).strip():
-                kept[number] = pick(cells)
-        table = pd.DataFrame(list(kept.values()), index=list(kept), dtype=object)
-        return [table[i].str.strip().rename(self.names[p]) for i, p in enumerate(positions)]
+                numbers.append(number)
+                kept.extend(map(str.strip, pick(cells)))
+        index = pd.Index(np.array(numbers))
+        return [
+            pd.Series(kept[i :: len(positions)], index, object, self.names[position])
+            for i, position in enumerate(positions)
+        ]

@@ -23,7 +23,7 @@ from rs_tools.sheet import Sheet, key
 Kind = Literal["demand", "speed"]
 MAX_PERIODS = 10_000_000
 TIME_NAMES = {  # of columns that hold the time even if their cells do not look like dates
-    "demand": r"time|(.*[\W_])?(date|datum|timestamp)([\W_].*)?",
+    "demand": r"time|day|week|month|period|(.*[\W_])?(date|datum|fecha|timestamp)([\W_].*)?",
     "speed": r"t|.*(time|timestamp|secs|seconds)( ?\W?s\W?)?",
 }
 
@@ -111,9 +111,12 @@ def read_times(column: pd.Series, sheet: Sheet, source: Source, kind: Kind) -> p
         return cells.clock_times(column).dt.total_seconds()
     if kind == "speed":
         return cells.numbers(column, source.decimal, [], sheet.separator)
-    counts = column.str.fullmatch(r"\d{1,12}") & bool(source.time_column or column.name == "time")
-    refuse(column, ~counts, "is not a date: write it like 2024-12-31, or give --time-column")
-    return column.astype(int)
+    advice = "write it like 2024-12-31, or give --time-column NAME or --time-column none"
+    refuse(column, ~column.str.fullmatch(r"\d{1,12}"), f"is not a date: {advice}")
+    counts = column.astype(int)
+    if not (source.time_column or counts.is_monotonic_decreasing):  # weekdays would be added up
+        refuse(column, counts.diff() < 0, f"is not a date, and counts backwards: {advice}")
+    return counts
 
 
 def add_up(values: pd.Series, times: pd.Series) -> tuple[pd.Series, pd.Index, str]:

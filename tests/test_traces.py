@@ -68,6 +68,8 @@ def test_shipped_series_read_the_same_however_they_are_saved(name):
         ("count;sales\n65556;223.270\n3;96.042\n", {}, [223.27, 96.042]),
         ('a,sales\nx,"1,234"\ny,987\n', {"decimal": "point"}, [1234, 987]),
         ('a,sales\nx,"1,234"\ny,987\n', {"decimal": "comma"}, [1.234, 987]),
+        ("date,sales\n45294,1\n45292,2\n", {}, [2, np.nan, 1]),
+        ("item,sales\nMarzipan 100,1\nDecaf 250,2\n", {}, [1, 2]),
         ("shop,sales\na,1\nb,2\nTotal,3\n", {}, [1, 2]),
         ("day,sales\n3,1\n1,2\n1,2\n", {"time_column": "Day"}, [4, np.nan, 1]),
         ("date,sales\nsoon,1\nlater,2\n", {"time_column": "none"}, [1, 2]),
@@ -137,7 +139,8 @@ def test_a_clean_file_reads_as_itself(text):
         ("d,sales\n13/01/2024,1\n14/01/2024,1\n01/15/2024,2\n", r"row 4.*not a day-first date"),
         ("d,sales\n2024-02-28,1\n2024-02-30,2\n", r"row 3.*'2024-02-30' is not a date"),
         ("d,sales\nJan 5,1\nJan 6,2\n", r"row 2.*'Jan 5' is not a date"),
-        ("date,sales\n45292,1\n45293,2\n", r"row 2.*'45292' is not a date"),
+        ("Day,sales\n6,1\n7,2\n1,2\n", r"row 4.*'1' is not a date.*--time-column none"),
+        ("Datum;sales\n2. Okt 2024;1\n1. Okt 2024;2\n", r"row 2.*'2. Okt 2024' is not a date"),
         ("d,sales\n2024-01-01,1\n,2\n2024-01-03,1\n", r"row 3.*no time"),
         (
             "a,b,sales\n2024-01-01,2024-01-03,1\n2024-01-02,2024-01-04,1\n",
