@@ -271,13 +271,18 @@ def rescale(action: np.ndarray, space: Any) -> np.ndarray:
 
 
 class Critics(nn.Module):
-    """Two Q-networks, stacked so that one product serves both."""
+    """Two Q-networks, stacked so that one product serves both.
 
+    They learn how far a value is from `level`, the targets' running mean. Left to carry that large
+    constant themselves, most of their units end up always on, and learning stalls.
+    """
+
+    level: Tensor
     GAIN = 10  # `activate` keeps the features near 1, and values must grow as fast as returns do
 
     def __init__(self, standardise: Standardiser, actions: int, hidden: int) -> None:
         super().__init__()
-        self.standardise = standardise
+        self.standardise, self.level = standardise, nn.Buffer(torch.zeros(()))
 
         def layer(inputs: int, *shape: int) -> nn.Parameter:  # initialised as nn.Linear is
             return nn.Parameter(torch.empty(2, *shape).uniform_(-1, 1) / math.sqrt(inputs))
@@ -293,7 +298,7 @@ class Critics(nn.Module):
         x = torch.cat([self.standardise(observation), action], -1)
         x = activate(x.flatten(0, -2).expand(2, -1, -1) @ self.weight1 + self.bias1)
         x = activate(x @ self.weight2 + self.bias2)
-        values = self.GAIN * ((x * self.weight3).sum(-1) + self.bias3)
+        values = self.level + self.GAIN * ((x * self.weight3).sum(-1) + self.bias3)
         return values.view(2, *observation.shape[:-1])
 
 
@@ -438,6 +443,7 @@ def update(
         agent.standardise.observe(batch.observation)
         target, gap = robust_target(agent, batch, next_noise, context_set, args)  # RS-SAC
         metrics["robust/target_gap"] = gap  # RS-SAC
+        agent.critics.level.lerp_(target.mean(), 0.05)
 
     values = agent.critics(batch.observation, batch.action)
     loss = critic_loss(values, target)
@@ -452,6 +458,7 @@ def update(
             agent.alpha_optimiser.minimise(alpha_loss(agent, log_prob, batch.action.shape[1]))
 
     with torch.no_grad():
+        agent.target_critics.level.lerp_(agent.critics.level, args.tau)
         pairs = zip(agent.target_critics.parameters(), agent.critics.parameters(), strict=True)
         for target_parameter, parameter in pairs:
             target_parameter.lerp_(parameter, args.tau)

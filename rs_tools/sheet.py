@@ -27,7 +27,9 @@ class Sheet:
 
     def __init__(self, path: Path, column: str) -> None:
         require(path.is_file(), "there is no such file")
-        require(path.stat().st_size <= MAX_BYTES, f"it is past the limit of {MAX_BYTES // 10**6} MB")
+        require(
+            path.stat().st_size <= MAX_BYTES, f"it is past the limit of {MAX_BYTES // 10**6} MB"
+        )
         encodings = ["utf_8", "utf_16", "cp1252"]
         text = str(charset_normalizer.from_path(path, cp_isolation=encodings).best() or "")
         require(text.strip() and "\0" not in text, "it is empty, or is not text: save it as CSV")

@@ -31,7 +31,7 @@ def both_q(critics, observation, action):
         for layer in "12":
             x = activate(x @ w["weight" + layer][i] + w["bias" + layer][i, 0])
         values.append(x @ w["weight3"][i, 0] + w["bias3"][i, 0])
-    return 10 * np.array(values)
+    return w["level"] + 10 * np.array(values)
 
 
 def soft_value(agent, critics, observation, noise):

@@ -102,6 +102,7 @@ def random_problem(module, args, observations=5, actions=2, seed=0):
     agent.standardise.observe(1 + 2 * torch.randn(50, observations))
     for parameter in agent.target_critics.parameters():
         parameter.add_(0.3 * torch.randn_like(parameter))
+    agent.target_critics.level.fill_(0.7)
     batch = module.Batch(
         torch.randn(size, observations),
         2 * torch.rand(size, actions) - 1,

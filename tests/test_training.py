@@ -109,6 +109,21 @@ def test_half_of_the_samples_are_from_the_newest_eighth():
     assert (rewards >= 120).float().mean() == pytest.approx(0.5, abs=0.01)
 
 
+def test_critics_level_follows_the_values_so_that_the_networks_carry_only_differences():
+    agent = train("sac", gamma=0.9, **LEARNS)
+    observation, action = checkpoint("run")["buffer"][-300:, :3].split([2, 1], 1)
+    mean = agent.critics(observation, action).mean().item()
+    assert abs(mean) > 1 and agent.critics.level.item() == pytest.approx(mean, rel=0.2)
+    assert agent.target_critics.level.item() == pytest.approx(mean, rel=0.2)
+
+
+def test_default_discount_follows_the_length_of_a_step():
+    tasks = {"Hopper-v5": 0.995, "Humanoid-v5": 0.9906, "Hopper-acc": 0.98, "toy_tasks:Chase": 0.99}
+    assert {name: rs.default_discount(envs.make_env(name, {})) for name in tasks} == tasks
+    train(env_id="Inventory")
+    assert json.loads(files("run")["config.json"])["args"]["gamma"] == 0.98
+
+
 def test_uneven_action_bounds_are_respected_and_reached():
     train("sac", env_id="toy_tasks:Bounds", **LEARNS)  # the task asserts the bounds at each step
     assert load_policy("run")([0.7]) == pytest.approx([500, -3], rel=0.03)
@@ -256,8 +271,8 @@ def test_bad_input_is_named_before_any_file_is_made(method, settings, cause):
 @pytest.mark.parametrize("method, module", [("rs", rs), ("sac", baselines)])
 def test_every_real_valued_setting_refuses_nan_infinity_and_negatives(method, module):
     names = [name for name, value in vars(module.Args()).items() if isinstance(value, float)]
-    assert "gamma" in names
-    for name, value in itertools.product(names, [math.nan, math.inf, -1.0]):
+    assert "tau" in names
+    for name, value in itertools.product([*names, "gamma"], [math.nan, math.inf, -1.0]):
         with pytest.raises(envs.RunError, match=name.replace("_", "-")):
             train(method, **{name: value})
 
