@@ -62,7 +62,7 @@ def test_gap_follows_the_current_speeds_saturates_and_ends_in_a_collision():
     env.unwrapped.gap, env.unwrapped.context = -0.1, 0.0
     _, reward, terminated, _, info = env.step(rest)
     assert terminated and info["collision"] and not info["fall"]
-    assert reward == pytest.approx(0.5 - 8 * 0.8, abs=0.05)
+    assert reward == pytest.approx(0.5 + (1 + 0.1 / 2) - 8 * 0.6, abs=0.05)
 
 
 @pytest.mark.parametrize(

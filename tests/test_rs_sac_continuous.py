@@ -39,6 +39,7 @@ def test_softmin_lies_within_its_bound_of_the_minimum(temperature):
 )
 def test_batched_target_equals_a_plain_loop(rows, samples, size):
     args = rs.Args(beta=0.3, robust_fraction=1, context_radius=0.4, context_samples=samples)
+    args.gamma = 0.9
     args.batch_size, args.hidden_size = rows, 16
     agent, batch, noise = random_problem(rs, args)
     torch.manual_seed(1)
@@ -65,6 +66,7 @@ def test_batched_target_equals_a_plain_loop(rows, samples, size):
 def test_subsampled_target_is_unbiased(beta, fraction):
     """Over all rotations of a batch, each row takes each place once: an exact expectation."""
     args = rs.Args(beta=beta, robust_fraction=fraction, context_radius=1, context_samples=2)
+    args.gamma = 0.9
     args.batch_size, args.hidden_size = 12, 16
     agent, batch, noise = random_problem(rs, args)
     full, _ = rs.robust_target(
@@ -96,7 +98,7 @@ def test_candidates_reach_the_corners_and_the_inside_but_never_leave_the_radius(
 
 
 def test_compiled_update_equals_eager(capsys):
-    args = rs.Args(batch_size=32, hidden_size=32)
+    args = rs.Args(batch_size=32, hidden_size=32, gamma=0.9)
     agent, batch, _ = random_problem(rs, args)
     outcomes = []
     for update in (rs.update, rs.compiled(rs.update, args, {})):
@@ -116,7 +118,7 @@ def test_beta_zero_is_bit_identical_to_sac():
     assert_same_run("rs", "sac")
 
 
-EXACT = {"hidden_size": 64, "batch_size": 128, "learning_starts": 5000, "total_timesteps": 11_000}
+EXACT = {"hidden_size": 64, "batch_size": 128, "learning_starts": 30_000, "total_timesteps": 35_000}
 EXACT |= {"policy_lr": 2e-4, "q_lr": 5e-4, "robust_fraction": 1.0}  # a steady last iterate
 EXACT |= {"context_radius": 1.0, "softmin_temperature": 0.01, "autotune": False, "alpha": 1e-3}
 

@@ -14,7 +14,7 @@ import sac_baselines as baselines
 
 def problem(algo, rows=6):
     args = baselines.Args(
-        algo=algo, batch_size=rows, hidden_size=16, pr_probability=0.3, sc_epsilon=0.2
+        gamma=0.9, algo=algo, batch_size=rows, hidden_size=16, pr_probability=0.3, sc_epsilon=0.2
     )
     agent, batch, noise = random_problem(baselines, args)
     adversary = baselines.Adversary(agent, 2, args) if algo == "pr" else None
@@ -65,6 +65,7 @@ def test_losses_and_the_actors_gradient_equal_a_plain_calculation(algo):
     torch.manual_seed(5)
     next_noise, noise = torch.randn(2, 6, 2)
     target = baselines.baseline_target(old, batch, next_noise, old_adversary, args).detach().numpy()
+    old.critics.level += 0.05 * (target.mean() - old.critics.level)
     pairs = zip(batch.observation.numpy(), batch.action.numpy(), strict=True)
     values = np.array([by_hand.both_q(old.critics, *pair) for pair in pairs])
     assert metrics["losses/qf_loss"].item() == pytest.approx(

@@ -47,7 +47,7 @@ def test_the_two_cores_are_identical():
 
 
 @pytest.mark.parametrize(
-    "text", ["gamma: float = 0.99", "lerp_(parameter, args.tau)", "rng.uniform(-1, 1, actions)"]
+    "text", ["tau: float = 0.04", "lerp_(parameter, args.tau)", "rng.uniform(-1, 1, actions)"]
 )
 def test_a_change_to_one_core_is_found(text):
     assert text in drift(RS, BASELINES.replace(text, text + " + 1"))
