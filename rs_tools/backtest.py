@@ -44,6 +44,11 @@ class Shop:
     lead_time: int = 0
     """days that an order takes, beyond the next morning"""
 
+    @property
+    def worth(self) -> float:
+        """What serving a unit of demand gains over turning it away."""
+        return self.price + self.lost_sale_cost - self.unit_cost
+
 
 @dataclass
 class Backtest:
@@ -72,15 +77,10 @@ def check(backtest: Backtest) -> None:
     amounts = vars(shop) | {"stock_on_hand": backtest.stock_on_hand or 0, "seed": backtest.seed}
     for name, value in [*amounts.items(), *(("on_order", amount) for amount in on_order or ())]:
         require(0 <= value < 1e15, f"--{name.replace('_', '-')} must be 0 to 1e15, not {value}")
-    require(
-        shop.price + shop.lost_sale_cost > shop.unit_cost,
-        "at this --price and --unit-cost, no sale pays",
-    )
+    require(shop.worth > 0, "at this --price and --unit-cost, no sale pays")
     require(shop.spoilage <= 1, f"--spoilage is a share from 0 to 1, not {shop.spoilage}")
     betas = backtest.betas
-    require(
-        betas and all(0 < beta <= 1 for beta in betas), "--betas must be above 0, and at most 1"
-    )
+    require(betas and all(0 < beta <= 1 for beta in betas), "--betas must be above 0, up to 1")
     require(backtest.total_timesteps >= 100, "--total-timesteps must be at least 100")
     if backtest.stock_on_hand is not None or on_order is not None:
         require(backtest.stock_on_hand is not None, "--on-order needs --stock-on-hand")
@@ -120,9 +120,8 @@ def plan(backtest: Backtest) -> dict[str, list[Job]]:
     """The trials of each learner. Both get the same task and settings, apart from beta."""
     out, shop = backtest.out.absolute(), backtest.shop
     # Money is counted in what a served unit is worth, so that the currency changes no order.
-    worth = shop.price + shop.lost_sale_cost - shop.unit_cost
     money = ("price", "unit_cost", "holding_cost", "lost_sale_cost")
-    task = vars(shop) | {name: round(getattr(shop, name) / worth, 9) for name in money}
+    task = vars(shop) | {name: round(getattr(shop, name) / shop.worth, 9) for name in money}
     # Replayed at many scales, a short series teaches a policy to follow demand, not to recall it.
     task |= {"series": out / "series.csv", "scale_spread": 2.0}
     steps = backtest.total_timesteps
@@ -133,9 +132,8 @@ def plan(backtest: Backtest) -> dict[str, list[Job]]:
         flags = shared | own | {"run-dir": out / "runs" / name}
         command = [*trainer(algo), *(f"--{flag}={value}" for flag, value in flags.items())]
         command += ["--compile" if backtest.compile else "--no-compile", "--env-kwargs"]
-        return Job(
-            out / "runs" / name, command + [str(x) for pair in task.items() for x in pair], {}
-        )
+        command += [str(word) for pair in task.items() for word in pair]
+        return Job(out / "runs" / name, command, {})
 
     trials = list(enumerate(dict.fromkeys(backtest.betas), backtest.seed))
     return {

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -60,6 +61,7 @@ def next_order(
     return task.unit * left, task.unit * float(policy(task.observe())[0])
 
 
+@matplotlib.rc_context({"date.converter": "concise"})
 def plot(ledger: pd.DataFrame, title: str) -> Figure:
     figure = Figure((9, 8), layout="constrained")
     history, stock, profit = figure.subplots(3)

@@ -125,7 +125,7 @@ def test_default_discount_follows_the_length_of_a_step():
 
 
 def test_uneven_action_bounds_are_respected_and_reached():
-    train("sac", env_id="toy_tasks:Bounds", **LEARNS)  # the task asserts the bounds at each step
+    train("sac", env_id="toy_tasks:Bounds", alpha=0.1, **LEARNS)  # the task asserts the bounds
     assert load_policy("run")([0.7]) == pytest.approx([500, -3], rel=0.03)
 
 
