@@ -84,7 +84,7 @@ class Args:
     hidden_size: int = 128
     """width of the two hidden layers of every network"""
     gamma: float | None = None
-    """discount (default: 0.98, or up to 0.995 on a task with short steps; 0.99 if it has no dt)"""
+    """discount (default: 0.99, or up to 0.995 on a task whose steps are under 16 ms)"""
     tau: float = 0.04
     """Polyak rate of the target critics"""
     policy_lr: float = 1e-3
@@ -407,9 +407,9 @@ def soft_value(agent: Agent, observation: Tensor, noise: Tensor) -> Tensor:
 
 
 def default_discount(env: gym.Env) -> float:
-    """Look 1.6 seconds ahead, within 50 to 200 steps: a longer view slows learning."""
+    """Look 100 steps ahead; where that is under 1.6 seconds, up to 200, so that a fall is seen."""
     dt = getattr(env.unwrapped, "dt", None)
-    return round(1 - min(max(dt / 1.6, 1 / 200), 1 / 50), 4) if isinstance(dt, float) else 0.99
+    return round(1 - min(max(dt / 1.6, 1 / 200), 1 / 100), 4) if isinstance(dt, float) else 0.99
 
 
 def bootstrap(batch: Batch, next_value: Tensor, gamma: float | None) -> Tensor:

@@ -32,7 +32,7 @@ class Products(TorchDispatchMode):
 
 
 def main(size: int, threads: int, /) -> None:
-    args = sac.Args(hidden_size=size, batch_size=size, threads=threads)
+    args = sac.Args(hidden_size=size, batch_size=size, threads=threads, gamma=0.99)
     sac.set_up_torch(args)
     agent, buffer = sac.Agent(11, 3, args), sac.ReplayBuffer(1, 11, 3, "cpu")
     with Products() as products:

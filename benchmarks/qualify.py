@@ -33,7 +33,7 @@ def table(stage: Stage) -> pd.DataFrame:
     episodes = rows.episodes.merge(rows.runs)
     for env_id, cell in HARD_CELLS.items():
         own = episodes[episodes.env_id == env_id]
-        hard = own[[json.loads(text).items() >= cell.items() for text in own.cell]]
+        hard = own.loc[[json.loads(text).items() >= cell.items() for text in own.cell]]
         nominal, plain = (
             own[(own.env_kwargs == "{}") & (own.grid == "nominal")],
             hard[hard.env_kwargs == "{}"],

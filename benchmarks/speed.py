@@ -81,6 +81,7 @@ def episodes(rows: Iterable[dict[str, float]], goal: float | None = None) -> lis
 
 def race(
     contenders: tuple[Contender, ...] = ("sbx", "sbx-matched", "ours"),
+    env_ids: tuple[str, ...] = STOCK_TASKS,
     seeds: tuple[int, ...] = (1, 2, 3),
     cores: tuple[int, ...] = (0, 1),
 ) -> None:
@@ -103,7 +104,7 @@ def race(
         save(f"race/{env_id}_{contender}_{seed}", curve)
 
     for heat in ([c for c in contenders if c == "sbx"], [c for c in contenders if c != "sbx"]):
-        one_per_core(cores, run, itertools.product(seeds, STOCK_TASKS, heat))
+        one_per_core(cores, run, itertools.product(seeds, env_ids, heat))
 
 
 def quality(

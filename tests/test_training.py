@@ -118,10 +118,10 @@ def test_critics_level_follows_the_values_so_that_the_networks_carry_only_differ
 
 
 def test_default_discount_follows_the_length_of_a_step():
-    tasks = {"Hopper-v5": 0.995, "Humanoid-v5": 0.9906, "Hopper-acc": 0.98, "toy_tasks:Chase": 0.99}
+    tasks = {"Hopper-v5": 0.995, "Humanoid-v5": 0.9906, "Hopper-acc": 0.99, "toy_tasks:Chase": 0.99}
     assert {name: rs.default_discount(envs.make_env(name, {})) for name in tasks} == tasks
     train(env_id="Inventory")
-    assert json.loads(files("run")["config.json"])["args"]["gamma"] == 0.98
+    assert json.loads(files("run")["config.json"])["args"]["gamma"] == 0.99
 
 
 def test_uneven_action_bounds_are_respected_and_reached():
