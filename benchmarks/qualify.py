@@ -34,17 +34,12 @@ def table(stage: Stage) -> pd.DataFrame:
     for env_id, cell in HARD_CELLS.items():
         own = episodes[episodes.env_id == env_id]
         hard = own.loc[[json.loads(text).items() >= cell.items() for text in own.cell]]
-        nominal, plain = (
-            own[(own.env_kwargs == "{}") & (own.grid == "nominal")],
-            hard[hard.env_kwargs == "{}"],
-        )
+        nominal = own[(own.env_kwargs == "{}") & (own.grid == "nominal")]
+        plain = hard[hard.env_kwargs == "{}"]
         specialist = hard[hard.env_kwargs == json.dumps(cell, sort_keys=True)]
         line = {"task": env_id, "hard cell": ", ".join(f"{k} {v:g}" for k, v in cell.items())}
-        for name, part in {
-            "nominal": nominal,
-            "in the cell": plain,
-            "specialist": specialist,
-        }.items():
+        parts = {"nominal": nominal, "in the cell": plain, "specialist": specialist}
+        for name, part in parts.items():
             line[name] = ", ".join(f"{x:,.4g}" for x in part.groupby("seed")["return"].mean())
             line[f"{name}, collisions"] = f"{part.collision.mean():.0%}".replace("nan%", "")
         gain = specialist["return"].mean() / plain["return"].mean() - 1

@@ -17,10 +17,10 @@ COSTS = {"price": 2, "unit_cost": 1, "holding_cost": 0.2, "lost_sale_cost": 0.5,
     ],
 )
 def test_ledger_matches_a_hand_worked_case(lead_time, stocks, profits):
-    """Demand is 10, 40, 20, 20, 20 and orders are 30, 10, 20, 0, 0. The mean demand, 20, is in stock
-    and is due on each morning before the first order can come. Half of what is left spoils.
+    """Demand is 10, 40, 20, 20, 20 and orders are 30, 10, 20, 0, 0. Half of what is left spoils.
 
-    On the first day 10 are sold at a margin of 1, 5 spoil at 1 each, and 5 are held at 0.2: profit 4.
+    The mean demand, 20, is in stock, and is due on each morning before the first order can come.
+    On the first day 10 sell at a margin of 1, 5 spoil at 1 each, and 5 are held at 0.2: profit 4.
     """
     write_series("series.csv", range(10), [10, 40, 20, 20, 20, 10, 1, 1, 1, 1])
     task = envs.Inventory("series.csv", "all", lead_time=lead_time, **COSTS)
