@@ -79,7 +79,8 @@ class Sheet:
         width, first = len(self.names), self.sample[0]
         widest = width if any(first[width:]) else max(width, len(first))  # rows may end in ;
         pick = operator.itemgetter(*positions)
-        numbers, kept = [], []
+        numbers: list[int] = []
+        kept: list[str] = []
         for number, cells in self.rows(self.separator, self.header_row, None):
             if len(cells) != width:
                 if any(cells) and (len(cells) > widest or any(cells[width:])):
