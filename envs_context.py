@@ -82,10 +82,8 @@ def read_series(series: str) -> tuple[np.ndarray, np.ndarray]:
         times, texts = np.array([row.split(",") for row in rows]).T
         require(header == "time,value" and len(rows) > 1, advice)
         require(all(texts), f"{advice} --gaps zero|repeat, since it has blanks")
-        times, values = (
-            times.astype("datetime64" if "-" in times[0][1:] else float),
-            texts.astype(float),
-        )
+        times = times.astype("datetime64" if "-" in times[0][1:] else float)
+        values = texts.astype(float)
     except ValueError as error:
         raise RunError(advice) from error
     require(np.isfinite(values).all() and min(values) >= 0 and all(times[1:] > times[:-1]), advice)
@@ -374,11 +372,8 @@ class Inventory(gym.Env):
         require(lead_time in range(366), f"lead_time must be 0 to 365 whole days, not {lead_time}")
         require(days >= 1 and days == int(days), f"days must be a whole number above 0, not {days}")
         self.price, self.unit_cost, self.holding_cost = price, unit_cost, holding_cost
-        self.lost_sale_cost, self.spoilage, self.lead_time = (
-            lost_sale_cost,
-            spoilage,
-            int(lead_time),
-        )
+        self.lost_sale_cost, self.spoilage = lost_sale_cost, spoilage
+        self.lead_time = int(lead_time)
         self.period, self.demand_scale, self.scale_spread = period, demand_scale, scale_spread
 
         times, values = read_series(series)

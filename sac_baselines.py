@@ -264,7 +264,7 @@ class Standardiser(nn.Module):
 
 
 def activate(x: Tensor) -> Tensor:
-    """RMS normalisation, then ReLU. With it, high learning rates neither diverge nor kill units."""
+    """RMS normalisation, then ReLU. It keeps the features near 1, whatever the weights grow to."""
     return F.rms_norm(x, x.shape[-1:], eps=1e-5).relu()
 
 
