@@ -344,8 +344,8 @@ class Inventory(gym.Env):
     """
 
     disturbance_grids = {
-        "validation": grid(period=["validation"], demand_scale=[0.7, 1.0, 1.3]),
-        "test": grid(period=["test"], demand_scale=[0.6, 0.8, 1.0, 1.2, 1.4]),
+        "validation": grid(period=["validation"], demand_scale=[0.5, 1.0, 1.5]),
+        "test": grid(period=["test"], demand_scale=[0.4, 0.7, 1.0, 1.3, 1.6]),
     }
     trace = {name: f"{name} (1 = mean demand)" for name in ("demand", "stock", "order")}
     PERIODS = {"train": (0.0, 0.6), "validation": (0.6, 0.8), "test": (0.8, 1.0), "all": (0.0, 1.0)}
@@ -356,7 +356,7 @@ class Inventory(gym.Env):
         period: str = "train",
         demand_scale: float = 1.0,
         scale_spread: float = 1.0,
-        days: int = 56,
+        days: int | None = None,
         price: float = 1.0,
         unit_cost: float = 0.5,
         holding_cost: float = 0.02,
@@ -370,7 +370,6 @@ class Inventory(gym.Env):
         require(scale_spread >= 1, f"scale_spread must be at least 1, not {scale_spread}")
         require(0 <= spoilage <= 1, f"spoilage must be in [0, 1], not {spoilage}")
         require(lead_time in range(366), f"lead_time must be 0 to 365 whole days, not {lead_time}")
-        require(days >= 1 and days == int(days), f"days must be a whole number above 0, not {days}")
         self.price, self.unit_cost, self.holding_cost = price, unit_cost, holding_cost
         self.lost_sale_cost, self.spoilage = lost_sale_cost, spoilage
         self.lead_time = int(lead_time)
@@ -380,7 +379,10 @@ class Inventory(gym.Env):
         require(len(values) >= 10, f"{series} is too short: it has under 10 days")
         self.cycle, first_season = seasons(times, series)
         self.first_day, self.end = self.span(period, len(values))
-        self.days = min(int(days), self.end - self.first_day - 1)  # one more day is the final z'
+        most = self.end - self.first_day - 1  # one more day is the final z'
+        days = min(56, most) if days is None else days
+        require(days in range(1, most + 1), f"days must be 1 to {most} in this period, not {days}")
+        self.days = int(days)
         training = values[slice(*self.span("train", len(values)))]
         self.unit = training.mean()
         require(self.unit > 0, f"{series} has no demand in its training period")

@@ -73,9 +73,9 @@ class Args:
     """keywords for the task's constructor, as in `--env-kwargs mu 0.5 sigma 1`"""
     seed: int = 1
     """seeds the networks, the episodes and the batches"""
-    total_timesteps: int = 150_000
+    total_timesteps: int = 100_000
     """steps to take in the task"""
-    learning_starts: int = 2_000
+    learning_starts: int = 10_000
     """steps of uniformly random actions before the first update"""
     buffer_size: int = 1_000_000
     """transitions that the replay buffer keeps"""
@@ -84,7 +84,7 @@ class Args:
     hidden_size: int = 128
     """width of the two hidden layers of every network"""
     gamma: float | None = None
-    """discount (default: 0.99, or up to 0.995 on a task whose steps are under 16 ms)"""
+    """discount (default: 0.98 to 0.995, by the seconds in the task's step; else 0.99)"""
     tau: float = 0.04
     """Polyak rate of the target critics"""
     policy_lr: float = 1e-3
@@ -95,7 +95,7 @@ class Args:
     """critic updates after each step in the task"""
     policy_frequency: int = 1
     """critic updates for each actor update"""
-    alpha: float = 0.5
+    alpha: float = 0.1
     """weight of the entropy bonus; with autotune, its first value"""
     autotune: bool = True
     """tune alpha towards an entropy of -1 for each action dimension"""
@@ -407,9 +407,9 @@ def soft_value(agent: Agent, observation: Tensor, noise: Tensor) -> Tensor:
 
 
 def default_discount(env: gym.Env) -> float:
-    """Look 100 steps ahead; where that is under 1.6 seconds, up to 200, so that a fall is seen."""
+    """Look 1.6 seconds ahead, enough to see a fall coming, but always 50 to 200 steps."""
     dt = getattr(env.unwrapped, "dt", None)
-    return round(1 - min(max(dt / 1.6, 1 / 200), 1 / 100), 4) if isinstance(dt, float) else 0.99
+    return round(1 - min(max(dt / 1.6, 1 / 200), 1 / 50), 4) if isinstance(dt, float) else 0.99
 
 
 def bootstrap(batch: Batch, next_value: Tensor, gamma: float | None) -> Tensor:

@@ -16,7 +16,7 @@ from rs_tools import cli
 
 STEPS = {
     "HalfCheetah-acc": 100_000,
-    "Hopper-acc": 120_000,
+    "Hopper-acc": 100_000,
     "Ant-cross": 150_000,
     "Inventory": 30_000,
 }
@@ -24,7 +24,7 @@ HARD_CELLS: dict[str, Settings] = {
     "HalfCheetah-acc": {"mu": 0.0, "sigma": 6.0},
     "Hopper-acc": {"mu": 0.0, "sigma": 3.0},
     "Ant-cross": {"mu": 0.0, "sigma": 1.0},
-    "Inventory": {"demand_scale": 0.7},
+    "Inventory": {"demand_scale": 0.5},
 }
 
 

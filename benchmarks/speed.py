@@ -109,16 +109,16 @@ def race(
 
 def quality(
     env_ids: tuple[str, ...] = STOCK_TASKS,
-    seeds: tuple[int, ...] = (),
+    seeds: tuple[int, ...] = QUALITY_SEEDS,
     cores: tuple[int, ...] = (0, 1),
 ) -> None:
     """Training returns of plain SAC with its defaults."""
 
     def run(core: int, env_id: str, seed: int) -> None:
-        flags = {"env_id": env_id, "seed": seed, "total_timesteps": QUALITY_STEPS[env_id]}
+        flags = {"env_id": env_id, "seed": seed, "total_timesteps": QUALITY_STEPS}
         save(f"quality/{env_id}_ours_{seed}", episodes(timed_rows("ours", [core], False, **flags)))
 
-    one_per_core(cores, run, ((e, seed) for e in env_ids for seed in seeds or QUALITY_SEEDS[e]))
+    one_per_core(cores, run, itertools.product(env_ids, seeds))
 
 
 def endurance(core: int = 1) -> None:

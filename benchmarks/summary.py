@@ -7,8 +7,8 @@ import pandas as pd
 
 RESULTS = Path(__file__).resolve().parent.parent / "results/speed"
 SBX_STEPS, LAST_EPISODES = 100_000, 10
-QUALITY_STEPS = {"HalfCheetah-v5": 320_000, "Hopper-v5": 300_000}
-QUALITY_SEEDS = {"HalfCheetah-v5": (51, 52, 53), "Hopper-v5": (41, 42, 43)}
+QUALITY_STEPS = 400_000
+QUALITY_SEEDS = (61, 62, 63)
 
 
 def curves(folder: str) -> pd.DataFrame:

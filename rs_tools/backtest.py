@@ -23,7 +23,7 @@ from rs_tools.run_folder import read_policy
 
 SHORTEST, LONGEST = 56, 20_000
 MARKER = "backtest.json"
-TRAINING = {"env-id": "Inventory", "eval-episodes": 1, "alpha": 0.1, "policy-lr": 3e-4}
+TRAINING = {"env-id": "Inventory", "eval-episodes": 1, "policy-lr": 3e-4}
 ADVERSARY = {"context-radius": 0.1, "softmin-temperature": 0.1}
 
 

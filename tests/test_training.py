@@ -118,7 +118,7 @@ def test_critics_level_follows_the_values_so_that_the_networks_carry_only_differ
 
 
 def test_default_discount_follows_the_length_of_a_step():
-    tasks = {"Hopper-v5": 0.995, "Humanoid-v5": 0.9906, "Hopper-acc": 0.99, "toy_tasks:Chase": 0.99}
+    tasks = {"Hopper-v5": 0.995, "Humanoid-v5": 0.9906, "Ant-cross": 0.98, "toy_tasks:Chase": 0.99}
     assert {name: rs.default_discount(envs.make_env(name, {})) for name in tasks} == tasks
     train(env_id="Inventory")
     assert json.loads(files("run")["config.json"])["args"]["gamma"] == 0.99
