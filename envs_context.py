@@ -344,8 +344,8 @@ class Inventory(gym.Env):
     """
 
     disturbance_grids = {
-        "validation": grid(period=["validation"], demand_scale=[0.5, 1.0, 1.5]),
-        "test": grid(period=["test"], demand_scale=[0.4, 0.7, 1.0, 1.3, 1.6]),
+        "validation": grid(period=["validation"], demand_scale=[0.4, 1.0, 1.6]),
+        "test": grid(period=["test"], demand_scale=[0.3, 0.6, 1.0, 1.4, 1.8]),
     }
     trace = {name: f"{name} (1 = mean demand)" for name in ("demand", "stock", "order")}
     PERIODS = {"train": (0.0, 0.6), "validation": (0.6, 0.8), "test": (0.8, 1.0), "all": (0.0, 1.0)}

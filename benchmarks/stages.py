@@ -1,10 +1,15 @@
-"""Run a stage of an experiment, and keep its rows in results/STAGE/ as each run finishes.
+"""A stage of the comparison: runs whose rows go to results/STAGE/ as each one finishes.
 
-Runs that have rows there are skipped, so a stage can move between machines with the repository.
+Runs that have rows there are skipped, so a stage can be stopped, and can move between machines with
+the repository. Delete its rows, and its folder under runs/, to run it again.
 """
 
+import itertools
+import json
+import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,39 +18,99 @@ import pandas as pd
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
-from rs_tools import jobs, pool
+from rs_tools import jobs, pool, tables
 from rs_tools.rows import COLUMNS, Rows, gather
 
+STEPS = {
+    "HalfCheetah-acc": 100_000,
+    "Hopper-acc": 100_000,
+    "Ant-cross": 150_000,
+    "Inventory": 30_000,
+}
+ALGOS = ("rs", "sac", "dr", "pr", "sc")
+Flags = dict[str, Any]  # a trainer's arguments, as config.json has them
 
+
+def words(value: Any) -> Iterator[str]:
+    """A flag's value as the command line takes it."""
+    if isinstance(value, dict | list):
+        for part in value.items() if isinstance(value, dict) else [(x,) for x in value]:
+            for item in part:
+                yield from words(item)
+    else:
+        yield f"{value:g}" if isinstance(value, float) else str(value)
+
+
+@dataclass
+class Variant:
+    """A method with some settings on a task: all that makes a run, but for its seed."""
+
+    env_id: str
+    algo: str
+    flags: Flags = field(default_factory=dict)
+
+    @property
+    def method(self) -> str:
+        return "sac" if self.algo == "sac" else f"{self.algo}-sac"
+
+    def among(self, runs: pd.DataFrame) -> pd.DataFrame:
+        """Its runs in a table of runs."""
+        wanted = {"env_kwargs": {}} | self.flags
+        fits = [
+            (json.loads(settings) | {"env_kwargs": json.loads(keywords)}).items() >= wanted.items()
+            for settings, keywords in zip(runs.settings, runs.env_kwargs, strict=True)
+        ]
+        runs = runs.loc[fits]
+        return runs[(runs.env_id == self.env_id) & (runs.method == self.method)]
+
+
+@dataclass
 class Stage:
-    def __init__(self, name: str) -> None:
-        self.runs, self.results = ROOT / "runs" / name, ROOT / "results" / name
+    name: str
+    seeds: tuple[int, ...]
+    eval_grid: str
+    eval_episodes: int
 
     def rows(self) -> Rows:
-        if (self.results / "runs.csv").exists():
-            return Rows.read(self.results)
+        if (ROOT / "results" / self.name / "runs.csv").exists():
+            return Rows.read(ROOT / "results" / self.name)
         return Rows(*(pd.DataFrame(columns=columns) for columns in COLUMNS.values()))
 
-    def plan(
-        self, env_id: str, algo: str, seeds: Sequence[int], settings: Sequence[str], **wanted: Any
-    ) -> list[jobs.Job]:
-        """The jobs that have no rows yet."""
-        done = {self.runs / run for run in self.rows().runs.run}
-        planned = jobs.plan(self.runs, [env_id], [algo], seeds, settings, wanted, track=False)
-        return [job for job in planned if job.run_dir not in done]
+    def scores(self) -> pd.DataFrame:
+        """A row for each finished run, with its returns and collisions."""
+        rows = self.rows()
+        empty = rows.runs.reindex(columns=[*rows.runs, *tables.SCORES])
+        return tables.score_runs(rows) if len(rows.runs) else empty
 
     def keep(self) -> None:
         """Add the rows of newly finished runs."""
-        with filelock.FileLock(self.runs / ".lock"):
-            old, new = self.rows(), gather(self.runs)
-            fresh = set(new.runs.run[new.runs.status == "finished"]) - set(old.runs.run)
-            pairs = zip(vars(old).values(), vars(new).values(), strict=True)
-            tables = (pd.concat([one, other[other.run.isin(fresh)]]) for one, other in pairs)
-            Rows(*tables).write(self.results)
+        folder = ROOT / "runs" / self.name
+        if any(folder.rglob("evaluation.csv")):
+            with filelock.FileLock(folder / ".lock"):
+                old, new = self.rows(), gather(folder)
+                fresh = set(new.runs.run[new.runs.status == "finished"]) - set(old.runs.run)
+                pairs = zip(vars(old).values(), vars(new).values(), strict=True)
+                joined = (pd.concat([one, other[other.run.isin(fresh)]]) for one, other in pairs)
+                Rows(*joined).write(ROOT / "results" / self.name)
 
-    def run(self, planned: list[jobs.Job]) -> None:
+    def run(self, variants: Iterable[Variant], seeds: Iterable[int]) -> None:
+        """Train the runs that have no rows yet, one on each core, and a seed at a time."""
+        done, planned = self.rows().runs, {}
+        for seed, one in itertools.product(seeds, variants):
+            if seed not in set(one.among(done).seed):
+                settings = [f"{name}={' '.join(words(value))}" for name, value in one.flags.items()]
+                wanted = {"eval_grid": self.eval_grid, "eval_episodes": self.eval_episodes}
+                wanted["total_timesteps"] = STEPS[one.env_id]
+                case = [one.env_id], [one.algo], [seed], settings
+                (job,) = jobs.plan(ROOT / "runs" / self.name, *case, wanted, track=False)
+                planned[job.run_dir] = job
+
+        def start(job: jobs.Job) -> subprocess.Popen:
+            process = job.start()
+            self.keep()
+            return process
+
         try:
-            pool.finish(planned, jobs.Job.start, pool.cores())
+            pool.finish([*planned.values()], start, pool.cores())
         finally:
-            if any(job.finished() for job in planned):
-                self.keep()
+            self.keep()

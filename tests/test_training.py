@@ -255,6 +255,7 @@ def test_progress_is_a_bar_on_a_terminal():
         ("rs", {"env_id": "Hopper-v5"}, "no context"),
         ("rs", {"env_id": "Inventory", "capture_video": True}, "draws no picture"),
         ("rs", {"env_id": "Inventory", "env_kwargs": {"days": 0}}, "days"),
+        ("rs", {"env_id": "Inventory", "env_kwargs": {"days": 100_000}}, "days must be 1 to"),
         ("sac", {"env_id": "CartPole-v1"}, "continuous actions"),
         ("dr", {"env_id": "Pendulum-v1"}, "--dr-box"),
         ("dr", {"dr_box": {"muu": (0, 1)}}, "muu"),
