@@ -486,7 +486,7 @@ def set_up_torch(args: Args) -> None:
 
 def compiled(function: Callable[..., Any], args: Args, signals: dict) -> Callable[..., Any]:
     """`function` as one graph, gradients included; or as it is, where that cannot be built."""
-    if not args.compile:
+    if not args.compile or torch._dynamo.config.disable:  # set by TORCH_COMPILE_DISABLE=1
         return function
     torch.compiler.reset()  # forget the graphs of earlier runs in this process
     torch._dynamo.config.trace_autograd_ops = True

@@ -55,7 +55,7 @@ class Variant:
 
     def among(self, runs: pd.DataFrame) -> pd.DataFrame:
         """Its runs in a table of runs."""
-        wanted = {"env_kwargs": {}} | self.flags
+        wanted: Flags = {"env_kwargs": {}} | self.flags
         fits = [
             (json.loads(settings) | {"env_kwargs": json.loads(keywords)}).items() >= wanted.items()
             for settings, keywords in zip(runs.settings, runs.env_kwargs, strict=True)

@@ -1,0 +1,100 @@
+"""The comparison's stages in benchmarks/: what they train, keep, choose and print."""
+
+import json
+import shutil
+import sys
+
+import pandas as pd
+import pytest
+from support import ROOT
+
+from envs_context import RunError
+from rs_tools.rows import COLUMNS, Rows
+
+sys.path.insert(0, str(ROOT / "benchmarks"))
+import compare
+import stages
+import tune
+from stages import ALGOS, STEPS, Stage, Variant
+
+
+@pytest.fixture(autouse=True)
+def results_in_the_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(stages, "ROOT", tmp_path)
+
+
+def invent(stage, variants, score):
+    """Add rows in which each run's return is score(variant, seed), and twice that when nominal."""
+    old, runs, episodes = stage.rows(), [], []
+    for one, seed in ((one, seed) for one in variants for seed in stage.seeds):
+        run = f"./{len(old.runs) + len(runs)}"
+        runs.append([run, "finished", one.env_id, "{}", one.method, seed, json.dumps(one.flags)])
+        cell = json.dumps({"period": "test", "demand_scale": 1.0})
+        episodes.append([run, "nominal", "{}", 0, 2 * score(one, seed), 1, 0, 0, 0, 0])
+        episodes.append([run, stage.eval_grid, cell, 0, score(one, seed), 1, seed % 2, 0, 0, 0])
+    runs, episodes = (
+        pd.concat([getattr(old, name), pd.DataFrame(rows, columns=COLUMNS[name])])
+        for name, rows in (("runs", runs), ("episodes", episodes))
+    )
+    Rows(runs, episodes, old.curves, old.traces).write(stages.ROOT / "results" / stage.name)
+
+
+def invent_tuning():
+    """The best discount is 0.97. PR's best is 0.2 on the cheetah, by a little, and else 0.01."""
+
+    def score(one, seed):
+        p, cheetah = one.flags.get("pr_probability"), one.env_id == "HalfCheetah-acc"
+        if cheetah and p:
+            return 1000 + 100 * (p == 0.2)
+        return 10 + (one.flags["gamma"] == 0.97) + 5 * (p == 0.01)
+
+    for heat in (["sac"], ["rs", "dr", "pr", "sc"]):
+        runs = tune.TUNE.scores()
+        trials = [tune.variants(env_id, algo, runs) for env_id in tune.DISCOUNTS for algo in heat]
+        assert {len(trial) for trial in trials} == {6}
+        invent(tune.TUNE, [one for trial in trials for one in trial.values()], score)
+
+
+def test_a_stage_keeps_its_rows_and_does_not_train_them_again(monkeypatch, capsys):
+    monkeypatch.setitem(STEPS, "Inventory", 120)
+    flags = {"dr_box": tune.box("Inventory", 0.5), "learning_starts": 100}
+    stage, variant = Stage("trial", (7,), "validation", 1), Variant("Inventory", "dr", flags)
+    monkeypatch.setenv("TORCH_COMPILE_DISABLE", "1")
+    stage.run([variant], stage.seeds)
+    assert list(variant.among(stage.scores()).seed) == [7]
+    assert Variant("Inventory", "dr", {"learning_starts": 99}).among(stage.scores()).empty
+    shutil.rmtree("runs")
+    stage.run([variant], stage.seeds)
+    assert capsys.readouterr().out.splitlines()[-1].startswith("0 runs")
+
+
+def test_a_box_grows_from_the_nominal_setting_to_the_validation_range():
+    assert tune.box("Hopper-acc", 1) == {"mu": [-1, 1], "sigma": [0.2, 3]}
+    assert tune.box("Ant-cross", 0.5) == {"mu": [-0.5, 0.5], "sigma": [0.3, 0.65]}
+
+
+def test_winners_share_sacs_discount_and_the_ant_gets_the_best_across_tasks():
+    invent_tuning()
+    runs = tune.TUNE.scores()
+    chosen = {env_id: tune.winner(env_id, "pr", runs).flags for env_id in STEPS}
+    assert chosen["HalfCheetah-acc"] == {"gamma": 0.97, "pr_probability": 0.2}
+    assert chosen["Inventory"] == {"gamma": 0.97, "pr_probability": 0.01}
+    assert chosen["Ant-cross"] == {"pr_probability": 0.01}  # by shares, not by raw returns
+    with pytest.raises(RunError, match="unfinished"):
+        tune.winner("Inventory", "pr", runs[(runs.seed == 211) | (runs.method == "sac")])
+
+
+def test_the_comparison_prints_its_tables_from_rows_alone(capsys):
+    invent_tuning()
+    runs = tune.TUNE.scores()
+    winners = [tune.winner(env_id, algo, runs) for env_id in STEPS for algo in ALGOS]
+    invent(compare.TEST, winners, lambda one, seed: 125 if one.algo == "rs" else 100)
+    changed = compare.ablations(tune.winner("Hopper-acc", "rs", runs)).values()
+    invent(
+        compare.ABLATIONS, changed, lambda one, seed: 100 - 10 * ("robust_fraction" in one.flags)
+    )
+    compare.main()
+    lines = {" ".join(line.split()) for line in capsys.readouterr().out.splitlines()}
+    assert "| Hopper-acc | +6.4 | +25.0 [+25.0, +25.0] | +25.0 [+25.0, +25.0] | 60; 60 |" in lines
+    assert "| RS-SAC | 250.00 [250.00, 250.00] | 125.00 [125.00, 125.00] |" in lines
+    assert "| robust_fraction=1.0 | -10.0 [-10.0, -10.0] | -10.0 [-10.0, -10.0] | 60; 60 |" in lines
