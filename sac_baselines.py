@@ -871,7 +871,8 @@ def train(args: Args) -> Agent:
         episode = restore(checkpoint, agent, buffer, env, rng) if checkpoint else new_episode()
         losses: dict[str, float] = checkpoint["losses"] if checkpoint else {}
         arrays, step = agent.actor.arrays(), buffer.added
-        print(f"Training {args.method} on {args.env_id} in {run.dir}", flush=True)
+        print(f"Training {args.method} on {args.env_id} in {run.dir}")
+        print(f"Actions are random until --learning-starts {args.learning_starts}.", flush=True)
 
         with deferred_signals() as signals, Progress(step, args.total_timesteps) as progress:
             fast_learn = compiled(learn, args, signals)
