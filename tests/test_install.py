@@ -35,7 +35,11 @@ def test_the_docs_example_of_an_own_task_runs_with_and_without_a_grid(installed)
     )
     Path("heating.py").write_text(code)
     for command in commands.splitlines():
-        shorter = ["--total-timesteps", "120", "--learning-starts", "100", "--no-compile"] if "rs_sac" in command else []
+        shorter = (
+            ["--total-timesteps", "120", "--learning-starts", "100", "--no-compile"]
+            if "rs_sac" in command
+            else []
+        )
         output = python(*shlex.split(command)[1:], *shorter, env=installed)
     assert "drift=-2" in output
     assert pd.read_csv("runs/heating/evaluation.csv").cell.nunique() == 3
