@@ -98,7 +98,7 @@ def table() -> pd.DataFrame:
                     text += f" ({found.collisions.mean():.0f}%)".replace(" (nan%)", "")
                     lines.append((found.method.iloc[0].upper(), label, env_id, text))
     long = pd.DataFrame(lines, columns=["Method", "Trial", "task", "text"])
-    wide = long.pivot_table("text", ["Method", "Trial"], "task", aggfunc="first", sort=False)
+    wide = long.pivot(index=["Method", "Trial"], columns="task", values="text")
     return wide.fillna("").reset_index()
 
 
