@@ -129,7 +129,7 @@ def test_domain_randomisation_of_inventory_stays_in_the_training_period():
     args = baselines.Args(algo="dr", env_id="Inventory")
     env = baselines.DomainRandomisation(envs.make_env("Inventory", {}), args)
     env.reset(seed=0)
-    assert env.box == {"demand_scale": (0.7, 1.3)} and env.unwrapped.first_day == 0
+    assert env.box == {"demand_scale": (0.4, 1.6)} and env.unwrapped.first_day == 0
 
 
 @pytest.mark.parametrize("algo", ["pr", "sc"])
