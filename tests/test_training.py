@@ -216,7 +216,7 @@ def test_without_a_compiler_it_says_so_once_and_trains_eagerly(tmp_path):
     output = python(
         "-m", "rs_sac_continuous", *flags(**SMALL | {"compile": True}, run_dir="run"), env=env
     )
-    assert output.count("eagerly") == 1 and len(output.splitlines()) == 2
+    assert output.count("eagerly") == 1 and len(output.splitlines()) == 3
     train(run_dir="eager")
     assert_same_run("run", "eager")
 
