@@ -13,6 +13,7 @@ from stages import ALGOS, Flags, Stage, Variant
 import envs_context as envs
 from envs_context import require
 from rs_tools import cli
+from sac_baselines import DomainRandomisation
 
 TUNE = Stage("tune", (211, 212), "validation", 10)
 DISCOUNTS = {
@@ -36,8 +37,8 @@ EPSILONS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05)
 def box(env_id: str, size: float) -> dict[str, list[float]]:
     """DR-SAC's box: at size 0 the nominal setting, and at 1 the validation grid's range."""
     with envs.make_env(env_id, {}) as env:
-        cells = pd.DataFrame(envs.grid_cells(env, "validation")).select_dtypes("number")
-        ends, nominal = cells.agg(["min", "max"]), {k: env.get_wrapper_attr(k) for k in cells}
+        ends = DomainRandomisation.range_of(envs.grid_cells(env, "validation"))
+        nominal = {k: env.get_wrapper_attr(k) for k in ends}
     return {k: [round(x + size * (end - x), 4) for end in ends[k]] for k, x in nominal.items()}
 
 
