@@ -7,7 +7,8 @@ The context contract, which `python -m rs_tools.contract ENV_ID` checks:
 3. The context has its own random stream, so all policies meet the same contexts.
 
 Disturbances are constructor keywords. `env.disturbance_grids`, if a task has it, maps "validation"
-and "test" to lists of cells, each a dict of such keywords. docs/tasks.md defines the four tasks.
+and "test" to lists of cells, each a dict of such keywords. `env.default_gamma`, if it has one, is
+the discount that suits plain SAC there. docs/tasks.md defines the four tasks.
 """
 
 import contextlib
@@ -178,6 +179,7 @@ class CruiseControl(RobotTask):
         "test": ([-0.75, -0.25, 0.25, 0.75], [0.05, 0.3, 1.0, 2.0]),
     }
     trace = {"lead_speed": "lead speed (m/s)", "speed": "own speed (m/s)", "gap": "gap (m)"}
+    default_gamma = 0.99
     STEPS = 500
     MAX_GAP = 6.0  # the gap saturates: were a lost car an ending, the adversary would drive off
 
@@ -373,6 +375,7 @@ class Inventory(gym.Env):
         self.price, self.unit_cost, self.holding_cost = price, unit_cost, holding_cost
         self.lost_sale_cost, self.spoilage = lost_sale_cost, spoilage
         self.lead_time = int(lead_time)
+        self.default_gamma = 0.3 ** (1 / (1 + self.lead_time))  # 0.3 by the time an order arrives
         self.period, self.demand_scale, self.scale_spread = period, demand_scale, scale_spread
 
         times, values = read_series(series)

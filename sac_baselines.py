@@ -80,7 +80,7 @@ class Args:
     hidden_size: int = 128
     """width of the two hidden layers of every network"""
     gamma: float | None = None
-    """discount (default: 0.98 to 0.995, by the seconds in the task's step; else 0.99)"""
+    """discount (default: the task's own; or 0.98 to 0.995 by the length of its step; or 0.99)"""
     tau: float = 0.04
     """Polyak rate of the target critics"""
     policy_lr: float = 1e-3
@@ -449,7 +449,12 @@ def soft_value(agent: Agent, observation: Tensor, noise: Tensor) -> Tensor:
 
 
 def default_discount(env: gym.Env) -> float:
-    """Look 1.6 seconds ahead, enough to see a fall coming, but always 50 to 200 steps."""
+    """The task's own; or 1.6 seconds ahead, to see a fall coming, but always 50 to 200 steps."""
+    if env.has_wrapper_attr("default_gamma"):
+        gamma = env.get_wrapper_attr("default_gamma")
+        fits = isinstance(gamma, float | int) and 0 < gamma <= 1
+        require(fits, f"the task's default_gamma must be a float in (0, 1], not {gamma!r}")
+        return float(gamma)
     dt = getattr(env.unwrapped, "dt", None)
     return round(1 - min(max(dt / 1.6, 1 / 200), 1 / 50), 4) if isinstance(dt, float) else 0.99
 
@@ -787,7 +792,8 @@ def restore(
 class Progress(contextlib.AbstractContextManager):
     """A bar on a terminal, and a plain line every 10,000 steps anywhere else."""
 
-    def __init__(self, step: int, total: int) -> None:
+    def __init__(self, step: int, args: Args) -> None:
+        total, self.learning_starts = args.total_timesteps, max(args.learning_starts, step)
         self.bar = tqdm(initial=step, total=total, unit="step", disable=None, dynamic_ncols=True)
         self.step, self.total, self.shown = step, total, (step, time.perf_counter())
         self.recent_returns: deque[float] = deque(maxlen=10)
@@ -800,9 +806,10 @@ class Progress(contextlib.AbstractContextManager):
         self.bar.set_postfix_str(status, refresh=False)
         self.bar.update(self.step - last_step)
         if self.bar.disable and self.step % 10_000 == 0:
-            left = tqdm.format_interval((self.total - self.step) / speed)
-            pace = f"{speed:.0f} steps/s, {left} left"
-            print(f"step {self.step}/{self.total}, {status}, {pace}", flush=True)
+            if last_step > self.learning_starts:  # random steps and compiling foretell nothing
+                left = tqdm.format_interval((self.total - self.step) / speed)
+                status += f", {speed:.0f} steps/s, {left} left"
+            print(f"step {self.step}/{self.total}, {status}", flush=True)
         return speed
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -874,7 +881,7 @@ def train(args: Args) -> Agent:
         print(f"Training {args.method} on {args.env_id} in {run.dir}")
         print(f"Actions are random until --learning-starts {args.learning_starts}.", flush=True)
 
-        with deferred_signals() as signals, Progress(step, args.total_timesteps) as progress:
+        with deferred_signals() as signals, Progress(step, args) as progress:
             fast_learn = compiled(learn, args, signals)
             while step < args.total_timesteps and not signals:
                 step = progress.step = step + 1

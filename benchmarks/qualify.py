@@ -9,12 +9,14 @@ trained on that cell's disturbance.
 import json
 
 import pandas as pd
-from stages import STEPS, Stage, Variant
+from stages import STEPS, Flags, Stage, Variant
 
 from envs_context import Settings
 from rs_tools import cli, tables
 
 QUALIFY = Stage("qualify", (201, 202), "validation", 20)
+# Qualifying comes before tuning, so the tasks have the discounts that any other task would get.
+UNTUNED_DISCOUNTS = dict.fromkeys(STEPS, 0.98) | {"Inventory": 0.99}
 HARD_CELLS: list[tuple[str, Settings]] = [
     ("HalfCheetah-acc", {"mu": 0.0, "sigma": 6.0}),
     ("Hopper-acc", {"mu": 0.0, "sigma": 3.0}),
@@ -26,7 +28,8 @@ HARD_CELLS: list[tuple[str, Settings]] = [
 
 def variants(env_id: str, cell: Settings) -> list[Variant]:
     """Nominal SAC, and the specialist."""
-    return [Variant(env_id, "sac"), Variant(env_id, "sac", {"env_kwargs": cell})]
+    flags: Flags = {"gamma": UNTUNED_DISCOUNTS[env_id]}
+    return [Variant(env_id, "sac", flags), Variant(env_id, "sac", flags | {"env_kwargs": cell})]
 
 
 def table() -> pd.DataFrame:

@@ -120,8 +120,16 @@ def test_critics_level_follows_the_values_so_that_the_networks_carry_only_differ
 def test_default_discount_follows_the_length_of_a_step():
     tasks = {"Hopper-v5": 0.995, "Humanoid-v5": 0.9906, "Ant-cross": 0.98, "toy_tasks:Chase": 0.99}
     assert {name: rs.default_discount(envs.make_env(name, {})) for name in tasks} == tasks
-    train(env_id="Inventory")
-    assert json.loads(files("run")["config.json"])["args"]["gamma"] == 0.99
+
+
+def test_a_task_may_declare_its_discount_and_the_flag_overrides_it():
+    for run, flag, expected in ("own", None, 0.3**0.25), ("given", 0.9, 0.9):
+        train(env_id="Inventory", env_kwargs={"lead_time": 3}, gamma=flag, run_dir=run)
+        assert json.loads(files(run)["config.json"])["args"]["gamma"] == expected
+    env = envs.make_env("Inventory", {})
+    for env.unwrapped.default_gamma in 0, 1.5, math.nan, "0.9":
+        with pytest.raises(envs.RunError, match="default_gamma"):
+            rs.default_discount(env)
 
 
 def test_uneven_action_bounds_are_respected_and_reached():
@@ -222,9 +230,11 @@ def test_without_a_compiler_it_says_so_once_and_trains_eagerly(tmp_path):
 
 
 def test_progress_is_plain_lines_off_a_terminal(capsys):
-    train(total_timesteps=10_000, learning_starts=9_990)
+    train(total_timesteps=20_000, learning_starts=19_499)
     printed = capsys.readouterr()
-    assert "step 10000/10000, return -" in printed.out and "left" in printed.out and not printed.err
+    random, learning = printed.out.splitlines()[-2:]
+    assert random.startswith("step 10000/20000, return -") and "left" not in random
+    assert learning.endswith("steps/s, 00:00 left") and not printed.err
 
 
 def test_progress_is_a_bar_on_a_terminal():
