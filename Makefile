@@ -15,6 +15,7 @@ reproduce: $(VENV)/installed
 	$(BIN)/python benchmarks/qualify.py
 	$(BIN)/python benchmarks/tune.py
 	$(BIN)/python benchmarks/compare.py
+	$(BIN)/python benchmarks/ablate.py
 	$(BIN)/python -m rs_tools.report results/test --out runs/report
 
 lint: $(VENV)/installed

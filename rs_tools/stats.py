@@ -14,6 +14,11 @@ class Estimate(NamedTuple):
     low: float = math.nan
     high: float = math.nan
 
+    def spell(self, form: str) -> str:
+        """As `1.0 [0.5, 1.5]`, in a format such as ".1f", with only the parts that are known."""
+        text = "-" if math.isnan(self.value) else f"{self.value:{form}}"
+        return text if math.isnan(self.low) else f"{text} [{self.low:{form}}, {self.high:{form}}]"
+
 
 def estimate(statistic: Callable[..., np.ndarray], *groups: ArrayLike) -> Estimate:
     """A statistic along the last axis of groups of seeds, each resampled on its own."""

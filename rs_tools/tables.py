@@ -127,9 +127,7 @@ def across_tasks(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def with_interval(row: pd.Series, name: str, form: str) -> str:
-    value, low, high = row[name], row[f"{name}_low"], row[f"{name}_high"]
-    text = "-" if math.isnan(value) else f"{value:{form}}"
-    return text if math.isnan(low) else f"{text} [{low:{form}}, {high:{form}}]"
+    return stats.Estimate(row[name], row[f"{name}_low"], row[f"{name}_high"]).spell(form)
 
 
 def escaped(text: str) -> str:

@@ -1,17 +1,21 @@
 """The comparison's stages in benchmarks/: what they train, keep, choose and print."""
 
 import json
+import re
 import shutil
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
+import scipy.stats
 from support import ROOT
 
 from envs_context import RunError
 from rs_tools.rows import COLUMNS, Rows
 
 sys.path.insert(0, str(ROOT / "benchmarks"))
+import ablate
 import compare
 import stages
 import tune
@@ -84,17 +88,49 @@ def test_winners_share_sacs_discount_and_the_ant_gets_the_best_across_tasks():
         tune.winner("Inventory", "pr", runs[(runs.seed == 211) | (runs.method == "sac")])
 
 
-def test_the_comparison_prints_its_tables_from_rows_alone(capsys):
+def invent_the_test(algos=ALGOS):
+    """SAC's seeds earn 98 to 102, RS-SAC's a quarter more, and PR-SAC's a tenth more."""
     invent_tuning()
     runs = tune.TUNE.scores()
-    winners = [tune.winner(env_id, algo, runs) for env_id in STEPS for algo in ALGOS]
-    invent(compare.TEST, winners, lambda one, seed: 125 if one.algo == "rs" else 100)
-    changed = compare.ablations(tune.winner("Hopper-acc", "rs", runs)).values()
-    invent(
-        compare.ABLATIONS, changed, lambda one, seed: 100 - 10 * ("robust_fraction" in one.flags)
-    )
-    compare.main()
-    lines = {" ".join(line.split()) for line in capsys.readouterr().out.splitlines()}
-    assert "| Hopper-acc | +6.4 | +25.0 [+25.0, +25.0] | +25.0 [+25.0, +25.0] | 60; 60 |" in lines
-    assert "| RS-SAC | 250.00 [250.00, 250.00] | 125.00 [125.00, 125.00] |" in lines
-    assert "| robust_fraction=1.0 | -10.0 [-10.0, -10.0] | -10.0 [-10.0, -10.0] | 60; 60 |" in lines
+    winners = [tune.winner(env_id, algo, runs) for env_id in STEPS for algo in algos]
+    factors = {"rs": 1.25, "pr": 1.1}
+    invent(compare.TEST, winners, lambda one, seed: (97 + seed) * factors.get(one.algo, 1))
+
+
+def printed_rows(capsys):
+    """The cells of every printed row of a table, without their intervals."""
+    lines = [line for line in capsys.readouterr().out.splitlines() if line.startswith("|")]
+    return [[re.sub(r" \[.*\]", "", cell).strip() for cell in x.split("|")[1:-1]] for x in lines]
+
+
+def test_the_comparison_prints_its_tables_from_rows_alone(capsys):
+    invent_the_test()
+    compare.main(plot=Path("figure.png"))
+    rows = printed_rows(capsys)
+    # By hand: t = 25 / sqrt((2.5 + 3.90625) / 5) = 22.09, with 7.63 degrees of freedom.
+    welch = f"{2 * scipy.stats.t.sf(22.086, 7.632):.2g}"
+    assert ["Hopper-acc", "+6.4", "+25.0", welch, "+25.0", "60; 60"] in rows
+    assert ["Task", "RS-SAC", "SAC", "DR-SAC", "PR-SAC", "SC-SAC"] in rows
+    assert ["Ant-cross", *(f"{x} (60%)" for x in (125, 100, 100, 110, 100))] in rows
+    assert ["All, with SAC as 1", "1.25", "1.00", "1.00", "1.10", "1.00"] in rows
+    assert ["Hopper-acc", "+2.8", "PR-SAC", "+13.6"] in rows
+    assert ["RS-SAC", "250.00", "125.00"] in rows and Path("figure.png").stat().st_size
+
+
+def test_a_method_is_shown_only_once_it_has_every_seed(capsys):
+    invent_the_test(["rs", "sac"])
+    invent(Stage("test", (1, 2, 3, 4), "test", 1), [Variant("Inventory", "dr")], lambda *_: 999)
+    compare.main(algos=("rs", "sac"), plot=Path("figure.png"))
+    assert ["Task", "RS-SAC", "SAC"] in printed_rows(capsys)
+
+
+def test_each_ablation_changes_one_setting_and_is_set_beside_sac(capsys):
+    invent_the_test(["rs", "sac"])
+    best = tune.winner("Hopper-acc", "rs", tune.TUNE.scores())
+    changed = ablate.changes(best).values()
+    assert {len(one.flags.items() - best.flags.items()) for one in changed} == {1}
+    invent(ablate.ABLATIONS, changed, lambda one, s: 97 + s - 10 * ("robust_fraction" in one.flags))
+    ablate.main()
+    gains = {row[0]: row[1] for row in printed_rows(capsys)[2:]}
+    assert (gains.pop("none"), gains.pop("robust_fraction=1.0")) == ("+25.0", "-10.0")
+    assert list(gains.values()) == ["+0.0"] * 7

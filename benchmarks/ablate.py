@@ -1,0 +1,46 @@
+"""RS-SAC's best trial on one task with one setting changed at a time, beside the test's SAC.
+
+python benchmarks/ablate.py
+"""
+
+import pandas as pd
+from compare import TEST, against
+from stages import Stage, Variant
+from tune import TUNE, winner
+
+from rs_tools import cli, tables
+
+ABLATIONS = Stage("ablations", TEST.seeds, TEST.eval_grid, TEST.eval_episodes)
+TASK = "Hopper-acc"
+VALUES = {
+    "beta": (0.01, 0.03, 0.1, 0.3),
+    "context_radius": (0.1, 0.3, 1.0),
+    "softmin_temperature": (0.1, 10.0, 100.0),
+    "robust_fraction": (1.0,),
+}
+
+
+def changes(best: Variant) -> dict[str, Variant]:
+    return {
+        tables.spell({name: value}): Variant(best.env_id, "rs", best.flags | {name: value})
+        for name, values in VALUES.items()
+        for value in values
+        if value != best.flags.get(name)
+    }
+
+
+def main() -> None:
+    """Train what has no rows yet, and print the table."""
+    tuned = TUNE.scores()
+    best, sac = winner(TASK, "rs", tuned), winner(TASK, "sac", tuned)
+    TEST.run([best, sac], TEST.seeds)
+    ABLATIONS.run(changes(best).values(), ABLATIONS.seeds)
+
+    tested, ablated = TEST.scores(), ABLATIONS.scores()
+    found = {"none": best.among(tested)} | {k: v.among(ablated) for k, v in changes(best).items()}
+    lines = [{"Change": label} | against(own, sac.among(tested)) for label, own in found.items()]
+    print(pd.DataFrame(lines).to_markdown(index=False, disable_numparse=True))
+
+
+if __name__ == "__main__":
+    cli.run(main)
