@@ -58,7 +58,7 @@ class Args:
 
     beta: float = 0.1
     """probability that the adversary chooses the next context; 0 is plain SAC"""
-    context_radius: float = 0.1
+    context_radius: float = 0.3
     """how far the adversary may move z', as a fraction of Z's width; 1 is all of Z"""
     softmin_temperature: float = 0.1
     """in units of return; towards 0, SoftMin becomes the minimum"""
@@ -387,7 +387,7 @@ class ReplayBuffer:
         self.added += 1
 
     def sample(self, size: int, rng: np.random.Generator) -> Tensor:
-        """Any row may be drawn, but half of the draws are from the newest eighth."""
+        """Any row may be drawn, but half are from the newest eighth, which speeds up learning."""
         ages = (min(self.added, self.capacity) * rng.random(size) ** 3).astype(int)
         chosen = torch.from_numpy((self.added - 1 - ages) % self.capacity)
         return self.rows.index_select(0, chosen.to(self.rows.device))
@@ -448,7 +448,7 @@ def update(
         agent.standardise.observe(batch.observation)
         target, gap = robust_target(agent, batch, next_noise, context_set, args)  # RS-SAC
         metrics["robust/target_gap"] = gap  # RS-SAC
-        agent.critics.level.lerp_(target.mean(), 0.05)
+        agent.critics.level.lerp_(target.mean(), 0.05)  # the constant that `Critics` adds
 
     values = agent.critics(batch.observation, batch.action)
     loss = critic_loss(values, target)

@@ -429,7 +429,7 @@ class ReplayBuffer:
         self.added += 1
 
     def sample(self, size: int, rng: np.random.Generator) -> Tensor:
-        """Any row may be drawn, but half of the draws are from the newest eighth."""
+        """Any row may be drawn, but half are from the newest eighth, which speeds up learning."""
         ages = (min(self.added, self.capacity) * rng.random(size) ** 3).astype(int)
         chosen = torch.from_numpy((self.added - 1 - ages) % self.capacity)
         return self.rows.index_select(0, chosen.to(self.rows.device))
@@ -489,7 +489,7 @@ def update(
     with torch.no_grad():
         agent.standardise.observe(batch.observation)
         target = baseline_target(agent, batch, next_noise, adversary, args)  # baselines
-        agent.critics.level.lerp_(target.mean(), 0.05)
+        agent.critics.level.lerp_(target.mean(), 0.05)  # the constant that `Critics` adds
 
     values = agent.critics(batch.observation, batch.action)
     loss = critic_loss(values, target)
