@@ -32,15 +32,16 @@ def variants(env_id: str, cell: Settings) -> list[Variant]:
     return [Variant(env_id, "sac", flags), Variant(env_id, "sac", flags | {"env_kwargs": cell})]
 
 
+def in_cell(episodes: pd.DataFrame, cell: Settings) -> pd.DataFrame:
+    return episodes.loc[[json.loads(text).items() >= cell.items() for text in episodes.cell]]
+
+
 def table() -> pd.DataFrame:
     rows, lines = QUALIFY.rows(), []
     episodes = rows.episodes.merge(rows.runs)
     for env_id, cell in HARD_CELLS:
         plain, specialist = (variant.among(episodes) for variant in variants(env_id, cell))
-        there = [
-            part.loc[[json.loads(text).items() >= cell.items() for text in part.cell]]
-            for part in (plain, specialist)
-        ]
+        there = [in_cell(part, cell) for part in (plain, specialist)]
         line = {"Task": env_id, "Hard cell": tables.spell(cell)}
         names = "SAC, nominal", "SAC in the cell", "Specialist in the cell"
         for name, part in zip(names, [plain[plain.grid == "nominal"], *there], strict=True):

@@ -8,6 +8,7 @@ keeps the default discount, and each method's trial that did best across the oth
 """
 
 import pandas as pd
+import qualify
 from stages import ALGOS, Flags, Stage, Variant
 
 import envs_context as envs
@@ -87,6 +88,10 @@ def winner(env_id: str, algo: str, runs: pd.DataFrame) -> Variant:
     return Variant(env_id, algo, own)
 
 
+def spell(mean_return: float) -> str:
+    return f"{mean_return:,.{0 if mean_return > 99 else 1}f}"
+
+
 def table() -> pd.DataFrame:
     """Each seed's average return over the validation grid, and the share of collisions."""
     runs, lines = TUNE.scores(), []
@@ -95,12 +100,26 @@ def table() -> pd.DataFrame:
             for label, own in trials(env_id, algo).items():
                 found = Variant(env_id, algo, own).among(runs).sort_values("seed")
                 if len(found):
-                    text = "; ".join(f"{x:,.{0 if x > 99 else 1}f}" for x in found.average)
+                    text = "; ".join(map(spell, found.average))
                     text += f" ({found.collisions.mean():.0f}%)".replace(" (nan%)", "")
                     lines.append((found.method.iloc[0].upper(), label, env_id, text))
     long = pd.DataFrame(lines, columns=["Method", "Trial", "task", "text"])
     wide = long.pivot(index=["Method", "Trial"], columns="task", values="text")
     return wide.fillna("").reset_index()
+
+
+def hard_cells() -> pd.DataFrame:
+    """Each method's best trial beside the specialist, in the same episodes of the hard cell."""
+    runs, lines = TUNE.scores(), []
+    tuned, qualified = (x.episodes.merge(x.runs) for x in (TUNE.rows(), qualify.QUALIFY.rows()))
+    qualified = qualified[qualified.episode < TUNE.eval_episodes]
+    for env_id, cell in (case for case in qualify.HARD_CELLS if case[0] in DISCOUNTS):
+        best = [winner(env_id, algo, runs) for algo in ALGOS]
+        found = {one.method.upper(): one.among(tuned) for one in best}
+        found["Specialist"] = qualify.variants(env_id, cell)[1].among(qualified)
+        means = {name: qualify.in_cell(own, cell)["return"].mean() for name, own in found.items()}
+        lines.append({"Task": env_id} | {name: spell(mean) for name, mean in means.items()})
+    return pd.DataFrame(lines)
 
 
 def main(
@@ -113,7 +132,9 @@ def main(
         runs = TUNE.scores()
         chosen = [variants(env_id, algo, runs) for env_id in env_ids for algo in heat]
         TUNE.run((one for trial in chosen for one in trial.values()), seeds)
-    print(table().to_markdown(index=False, disable_numparse=True))
+    print(table().to_markdown(index=False, disable_numparse=True), end="\n\n")
+    if (env_ids, algos, seeds) == (tuple(DISCOUNTS), ALGOS, TUNE.seeds):
+        print(hard_cells().to_markdown(index=False, disable_numparse=True))
 
 
 if __name__ == "__main__":
