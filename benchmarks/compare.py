@@ -12,7 +12,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy.stats import ttest_ind
 from stages import ALGOS, ROOT, STEPS, Stage, Variant
-from tune import TUNE, winner
+from tune import TUNE, spell, winner
 
 from rs_tools import cli, figures, stats, tables
 
@@ -88,6 +88,17 @@ def periods(episodes: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(lines)
 
 
+def by_severity(episodes: pd.DataFrame) -> pd.DataFrame:
+    """Mean returns for each value of the grid's last keyword: the noise, or the demand's scale."""
+    episodes = episodes[episodes.cell != "{}"]
+    level = [tables.spell(dict([json.loads(text).popitem()])) for text in episodes.cell]
+    cells = episodes.assign(Task=episodes.env_id, Level=level).groupby(["Task", "Level", "variant"])
+    means = cells[["return", "collision"]].mean()
+    text = means["return"].map(spell) + means.collision.map(" ({:.0%})".format)
+    wide = text.str.removesuffix(" (nan%)").unstack()[episodes.variant.unique()]
+    return wide.reindex(list(STEPS), level="Task").fillna("").reset_index()
+
+
 def figure(runs: pd.DataFrame) -> Figure:
     """A panel for each task, with a dot for each seed."""
     tasks = [env_id for env_id in STEPS if env_id in set(runs.env_id)]
@@ -116,7 +127,13 @@ def main(
     TEST.run([winner(env_id, algo, tuned) for env_id in env_ids for algo in algos], TEST.seeds)
     runs = whole(TEST.scores())
     episodes = runs.merge(TEST.rows().episodes, on="run")
-    for table in gains(runs), returns(runs), margins(runs), periods(episodes):
+    for table in (
+        gains(runs),
+        returns(runs),
+        margins(runs),
+        by_severity(episodes),
+        periods(episodes),
+    ):
         print(table.to_markdown(index=False, disable_numparse=True), end="\n\n")
     figure(runs).savefig(plot, dpi=120)
 

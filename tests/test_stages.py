@@ -113,6 +113,7 @@ def test_the_comparison_prints_its_tables_from_rows_alone(capsys):
     assert ["Task", "RS-SAC", "SAC", "DR-SAC", "PR-SAC", "SC-SAC"] in rows
     assert ["Ant-cross", *(f"{x} (60%)" for x in (125, 100, 100, 110, 100))] in rows
     assert ["All, with SAC as 1", "1.25", "1.00", "1.00", "1.10", "1.00"] in rows
+    assert ["Inventory", "demand_scale=1.0", "125 (60%)", "100 (60%)"] in [x[:4] for x in rows]
     assert ["Hopper-acc", "+2.8", "PR-SAC", "+13.6"] in rows
     assert ["RS-SAC", "250.00", "125.00"] in rows and Path("figure.png").stat().st_size
 
