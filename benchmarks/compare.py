@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from scipy.stats import ttest_ind
-from stages import ALGOS, ROOT, STEPS, Stage, Variant
-from tune import TUNE, spell, winner
+from stages import ALGOS, ROOT, STEPS, Stage, Variant, collision_note, return_format, spell_return
+from tune import TUNE, winner
 
 from rs_tools import cli, figures, stats, tables
 
@@ -65,8 +65,8 @@ def returns(runs: pd.DataFrame) -> pd.DataFrame:
     """Each method's average return on each task, and its interquartile mean across them."""
     table: dict[str, dict[str, str]] = {env_id: {} for env_id in STEPS}
     for (env_id, variant), own in runs.groupby(["env_id", "variant"], sort=False):
-        text = stats.mean(own.average).spell(",.0f" if own.average.mean() > 99 else ".1f")
-        text += f" ({own.collisions.mean():.0f}%)".removesuffix(" (nan%)")
+        text = stats.mean(own.average).spell(return_format(own.average.mean()))
+        text += collision_note(own.collisions.mean())
         table[str(env_id)][str(variant)] = text
     table["All, with SAC as 1"] = {
         row.variant: tables.with_interval(row, "iqm", ".2f")
@@ -94,8 +94,8 @@ def by_severity(episodes: pd.DataFrame) -> pd.DataFrame:
     level = [tables.spell(dict([json.loads(text).popitem()])) for text in episodes.cell]
     cells = episodes.assign(Task=episodes.env_id, Level=level).groupby(["Task", "Level", "variant"])
     means = cells[["return", "collision"]].mean()
-    text = means["return"].map(spell) + means.collision.map(" ({:.0%})".format)
-    wide = text.str.removesuffix(" (nan%)").unstack()[episodes.variant.unique()]
+    text = means["return"].map(spell_return) + (100 * means.collision).map(collision_note)
+    wide = text.unstack()[episodes.variant.unique()]
     return wide.reindex(list(STEPS), level="Task").fillna("").reset_index()
 
 

@@ -9,7 +9,7 @@ trained on that cell's disturbance.
 import json
 
 import pandas as pd
-from stages import STEPS, Flags, Stage, Variant
+from stages import STEPS, Flags, Stage, Variant, collision_note
 
 from envs_context import Settings
 from rs_tools import cli, tables
@@ -46,7 +46,7 @@ def table() -> pd.DataFrame:
         names = "SAC, nominal", "SAC in the cell", "Specialist in the cell"
         for name, part in zip(names, [plain[plain.grid == "nominal"], *there], strict=True):
             returns = "; ".join(f"{x:,.4g}" for x in part.groupby("seed")["return"].mean())
-            line[name] = f"{returns} ({part.collision.mean():.0%})".removesuffix(" (nan%)")
+            line[name] = returns + collision_note(100 * part.collision.mean())
         lines.append(
             line | {"Gain": f"{there[1]['return'].mean() / there[0]['return'].mean() - 1:+.0%}"}
         )

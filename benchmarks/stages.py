@@ -41,6 +41,19 @@ def words(value: Any) -> Iterator[str]:
         yield f"{value:g}" if isinstance(value, float) else str(value)
 
 
+def return_format(mean_return: float) -> str:
+    return ",.0f" if mean_return > 99 else ",.1f"
+
+
+def spell_return(mean_return: float) -> str:
+    return format(mean_return, return_format(mean_return))
+
+
+def collision_note(percent: float) -> str:
+    """What follows a return in a table: nothing, on a task without collisions."""
+    return "" if pd.isna(percent) else f" ({percent:.0f}%)"
+
+
 @dataclass
 class Variant:
     """A method with some settings on a task: all that makes a run, but for its seed."""

@@ -9,7 +9,7 @@ keeps the default discount, and each method's trial that did best across the oth
 
 import pandas as pd
 import qualify
-from stages import ALGOS, Flags, Stage, Variant
+from stages import ALGOS, Flags, Stage, Variant, collision_note, spell_return
 
 import envs_context as envs
 from envs_context import require
@@ -88,10 +88,6 @@ def winner(env_id: str, algo: str, runs: pd.DataFrame) -> Variant:
     return Variant(env_id, algo, own)
 
 
-def spell(mean_return: float) -> str:
-    return f"{mean_return:,.{0 if mean_return > 99 else 1}f}"
-
-
 def table() -> pd.DataFrame:
     """Each seed's average return over the validation grid, and the share of collisions."""
     runs, lines = TUNE.scores(), []
@@ -100,8 +96,8 @@ def table() -> pd.DataFrame:
             for label, own in trials(env_id, algo).items():
                 found = Variant(env_id, algo, own).among(runs).sort_values("seed")
                 if len(found):
-                    text = "; ".join(map(spell, found.average))
-                    text += f" ({found.collisions.mean():.0f}%)".replace(" (nan%)", "")
+                    text = "; ".join(map(spell_return, found.average))
+                    text += collision_note(found.collisions.mean())
                     lines.append((found.method.iloc[0].upper(), label, env_id, text))
     long = pd.DataFrame(lines, columns=["Method", "Trial", "task", "text"])
     wide = long.pivot(index=["Method", "Trial"], columns="task", values="text")
@@ -118,7 +114,7 @@ def hard_cells() -> pd.DataFrame:
         found = {one.method.upper(): one.among(tuned) for one in best}
         found["Specialist"] = qualify.variants(env_id, cell)[1].among(qualified)
         means = {name: qualify.in_cell(own, cell)["return"].mean() for name, own in found.items()}
-        lines.append({"Task": env_id} | {name: spell(mean) for name, mean in means.items()})
+        lines.append({"Task": env_id} | {name: spell_return(x) for name, x in means.items()})
     return pd.DataFrame(lines)
 
 
