@@ -14,7 +14,9 @@ test: $(VENV)/installed
 reproduce: $(VENV)/installed
 	$(BIN)/python benchmarks/qualify.py
 	$(BIN)/python benchmarks/tune.py
+	$(BIN)/python benchmarks/defaults.py
 	$(BIN)/python benchmarks/compare.py
+	$(BIN)/python benchmarks/replicate.py
 	$(BIN)/python benchmarks/ablate.py
 	$(BIN)/python -m rs_tools.report results/test --out runs/report
 

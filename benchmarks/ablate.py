@@ -4,14 +4,15 @@ python benchmarks/ablate.py
 """
 
 import pandas as pd
-from compare import TEST, against
-from stages import Stage, Variant
+from compare import TEST, against, scores
+from stages import Stage, Variant, show
 from tune import TUNE, winner
 
 from rs_tools import cli, tables
 
 ABLATIONS = Stage("ablations", TEST.seeds, TEST.eval_grid, TEST.eval_episodes)
 TASK = "Hopper-acc"
+STALLED = 5  # metres in a nominal episode; a hopper that follows the car covers about 20
 VALUES = {
     "beta": (0.01, 0.03, 0.1, 0.3),
     "context_radius": (0.1, 0.3, 1.0),
@@ -36,10 +37,13 @@ def main() -> None:
     TEST.run([best, sac], TEST.seeds)
     ABLATIONS.run(changes(best).values(), ABLATIONS.seeds)
 
-    tested, ablated = TEST.scores(), ABLATIONS.scores()
+    tested, ablated = scores(TEST), scores(ABLATIONS)
     found = {"none": best.among(tested)} | {k: v.among(ablated) for k, v in changes(best).items()}
-    lines = [{"Change": label} | against(own, sac.among(tested)) for label, own in found.items()]
-    print(pd.DataFrame(lines).to_markdown(index=False, disable_numparse=True))
+    lines = []
+    for label, own in found.items():
+        line = {"Change": label} | against(own, sac.among(tested))
+        lines.append(line | {"Seeds that stall": str((own.distance < STALLED).sum())})
+    show(pd.DataFrame(lines))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,17 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from scipy.stats import ttest_ind
-from stages import ALGOS, ROOT, STEPS, Stage, Variant, collision_note, return_format, spell_return
+from stages import (
+    ALGOS,
+    ROOT,
+    STEPS,
+    Stage,
+    Variant,
+    collision_note,
+    return_format,
+    show,
+    spell_return,
+)
 from tune import TUNE, winner
 
 from rs_tools import cli, figures, stats, tables
@@ -19,6 +29,15 @@ from rs_tools import cli, figures, stats, tables
 TEST = Stage("test", (1, 2, 3, 4, 5), "test", 20)
 PAPERS_GAINS = {"HalfCheetah-acc": "+41.8", "Hopper-acc": "+6.4", "Ant-cross": "-0.3"}
 PAPERS_MARGINS = {"HalfCheetah-acc": "+10.0", "Hopper-acc": "+2.8", "Ant-cross": "-0.3"}
+
+
+def scores(stage: Stage) -> pd.DataFrame:
+    """The stage's runs, each with its `falls` on the grid (%) and its nominal `distance`."""
+    runs, episodes = stage.scores(), stage.rows().episodes
+    nominal = episodes.grid == "nominal"
+    falls = 100 * episodes[~nominal].groupby("run").fall.mean()
+    distance = episodes[nominal].groupby("run").distance.mean()
+    return runs.assign(falls=runs.run.map(falls), distance=runs.run.map(distance))
 
 
 def whole(runs: pd.DataFrame) -> pd.DataFrame:
@@ -75,6 +94,20 @@ def returns(runs: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(table).T.fillna("").reset_index(names="Task")
 
 
+def by_seed(runs: pd.DataFrame) -> pd.DataFrame:
+    """What a mean hides: each run of the robots, from the lowest average return to the highest."""
+    names = {"average": "Average return", "distance": "Nominal distance (m)", "falls": "Falls (%)"}
+    lines = []
+    for (env_id, variant), own in runs.dropna(subset="falls").groupby(
+        ["env_id", "variant"], sort=False
+    ):
+        line, own = {"Task": env_id, "Method": variant}, own.sort_values("average")
+        for column, name in names.items():
+            line[name] = "; ".join(f"{x:z,.0f}" for x in own[column])
+        lines.append(line)
+    return pd.DataFrame(lines)
+
+
 def periods(episodes: pd.DataFrame) -> pd.DataFrame:
     """Inventory's return in the training and test periods, with demand as it was recorded."""
     cells = {"Training period": {}, "Test period": {"period": "test", "demand_scale": 1.0}}
@@ -125,16 +158,10 @@ def main(
     """Train what has no rows yet, print the tables, and draw the figure."""
     tuned = TUNE.scores()
     TEST.run([winner(env_id, algo, tuned) for env_id in env_ids for algo in algos], TEST.seeds)
-    runs = whole(TEST.scores())
+    runs = whole(scores(TEST))
     episodes = runs.merge(TEST.rows().episodes, on="run")
-    for table in (
-        gains(runs),
-        returns(runs),
-        margins(runs),
-        by_severity(episodes),
-        periods(episodes),
-    ):
-        print(table.to_markdown(index=False, disable_numparse=True), end="\n\n")
+    show(gains(runs), returns(runs), margins(runs), by_seed(runs))
+    show(by_severity(episodes), periods(episodes))
     figure(runs).savefig(plot, dpi=120)
 
 

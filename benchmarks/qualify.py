@@ -9,7 +9,7 @@ trained on that cell's disturbance.
 import json
 
 import pandas as pd
-from stages import STEPS, Flags, Stage, Variant, collision_note
+from stages import STEPS, Flags, Stage, Variant, collision_note, show
 
 from envs_context import Settings
 from rs_tools import cli, tables
@@ -57,7 +57,7 @@ def main(env_ids: tuple[str, ...] = tuple(STEPS), seeds: tuple[int, ...] = QUALI
     """Train what has no rows yet, and print the table."""
     chosen = [one for case in HARD_CELLS for one in variants(*case) if one.env_id in env_ids]
     QUALIFY.run(chosen, seeds)
-    print(table().to_markdown(index=False, disable_numparse=True))
+    show(table())
 
 
 if __name__ == "__main__":

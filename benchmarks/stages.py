@@ -54,6 +54,17 @@ def collision_note(percent: float) -> str:
     return "" if pd.isna(percent) else f" ({percent:.0f}%)"
 
 
+def seed_returns(runs: pd.DataFrame) -> str:
+    """Each seed's average return over the grid, and the share of collisions."""
+    returns = "; ".join(map(spell_return, runs.sort_values("seed").average))
+    return returns + collision_note(runs.collisions.mean())
+
+
+def show(*frames: pd.DataFrame) -> None:
+    for frame in frames:
+        print(frame.to_markdown(index=False, disable_numparse=True), end="\n\n")
+
+
 @dataclass
 class Variant:
     """A method with some settings on a task: all that makes a run, but for its seed."""
@@ -64,7 +75,7 @@ class Variant:
 
     @property
     def method(self) -> str:
-        return "sac" if self.algo == "sac" else f"{self.algo}-sac"
+        return jobs.method_name(self.algo)
 
     def among(self, runs: pd.DataFrame) -> pd.DataFrame:
         """Its runs in a table of runs."""
@@ -117,6 +128,8 @@ class Stage:
                 case = [one.env_id], [one.algo], [seed], settings
                 (job,) = jobs.plan(ROOT / "runs" / self.name, *case, wanted, track=False)
                 planned[job.run_dir] = job
+        if not planned:
+            return
 
         def start(job: jobs.Job) -> subprocess.Popen:
             process = job.start()

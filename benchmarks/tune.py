@@ -9,7 +9,7 @@ keeps the default discount, and each method's trial that did best across the oth
 
 import pandas as pd
 import qualify
-from stages import ALGOS, Flags, Stage, Variant, collision_note, spell_return
+from stages import ALGOS, Flags, Stage, Variant, seed_returns, show, spell_return
 
 import envs_context as envs
 from envs_context import require
@@ -89,16 +89,13 @@ def winner(env_id: str, algo: str, runs: pd.DataFrame) -> Variant:
 
 
 def table() -> pd.DataFrame:
-    """Each seed's average return over the validation grid, and the share of collisions."""
     runs, lines = TUNE.scores(), []
     for algo in ALGOS:
         for env_id in DISCOUNTS:
             for label, own in trials(env_id, algo).items():
-                found = Variant(env_id, algo, own).among(runs).sort_values("seed")
+                found = Variant(env_id, algo, own).among(runs)
                 if len(found):
-                    text = "; ".join(map(spell_return, found.average))
-                    text += collision_note(found.collisions.mean())
-                    lines.append((found.method.iloc[0].upper(), label, env_id, text))
+                    lines.append((found.method.iloc[0].upper(), label, env_id, seed_returns(found)))
     long = pd.DataFrame(lines, columns=["Method", "Trial", "task", "text"])
     wide = long.pivot(index=["Method", "Trial"], columns="task", values="text")
     return wide.fillna("").reset_index()
@@ -128,9 +125,9 @@ def main(
         runs = TUNE.scores()
         chosen = [variants(env_id, algo, runs) for env_id in env_ids for algo in heat]
         TUNE.run((one for trial in chosen for one in trial.values()), seeds)
-    print(table().to_markdown(index=False, disable_numparse=True), end="\n\n")
+    show(table())
     if (env_ids, algos, seeds) == (tuple(DISCOUNTS), ALGOS, TUNE.seeds):
-        print(hard_cells().to_markdown(index=False, disable_numparse=True))
+        show(hard_cells())
 
 
 if __name__ == "__main__":

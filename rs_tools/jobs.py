@@ -55,6 +55,10 @@ class Job:
             )
 
 
+def method_name(algo: str) -> str:
+    return "sac" if algo == "sac" else f"{algo}-sac"
+
+
 def trainer(algo: str) -> list[str]:
     spec = importlib.util.find_spec("rs_sac_continuous" if algo == "rs" else "sac_baselines")
     assert spec and spec.origin
@@ -110,8 +114,7 @@ def plan(
         names = [name for name in listed if name in flags_of(algo)]
         for values in itertools.product(*(listed[name] for name in names)):
             chosen = list(zip(names, values, strict=True))
-            method = "sac" if algo == "sac" else f"{algo}-sac"
-            label = "_".join([method, *(f"{name}={value}" for name, value in chosen)])
+            label = "_".join([method_name(algo), *(f"{name}={value}" for name, value in chosen)])
             run_dir = out / quote(env_id, safe="") / quote(label, safe="=") / f"seed{seed}"
             given = {"env_id": env_id, "seed": seed, "exp_name": label, **wanted}
             given |= {"run_dir": run_dir.absolute()} | ({} if algo == "rs" else {"algo": algo})

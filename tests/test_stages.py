@@ -17,6 +17,9 @@ from rs_tools.rows import COLUMNS, Rows
 sys.path.insert(0, str(ROOT / "benchmarks"))
 import ablate
 import compare
+import defaults
+import qualify
+import replicate
 import stages
 import tune
 from stages import ALGOS, STEPS, Stage, Variant
@@ -28,14 +31,18 @@ def results_in_the_scratch_folder(tmp_path, monkeypatch):
 
 
 def invent(stage, variants, score):
-    """Add rows in which each run's return is score(variant, seed), and twice that when nominal."""
+    """Add rows in which each run's return is score(variant, seed), and twice that when nominal.
+
+    A run's nominal distance is its seed. On the grid, odd seeds collide and seed 2 falls.
+    """
     old, runs, episodes = stage.rows(), [], []
     for one, seed in ((one, seed) for one in variants for seed in stage.seeds):
         run = f"./{len(old.runs) + len(runs)}"
         runs.append([run, "finished", one.env_id, "{}", one.method, seed, json.dumps(one.flags)])
         cell = json.dumps({"period": "test", "demand_scale": 1.0})
-        episodes.append([run, "nominal", "{}", 0, 2 * score(one, seed), 1, 0, 0, 0, 0])
-        episodes.append([run, stage.eval_grid, cell, 0, score(one, seed), 1, seed % 2, 0, 0, 0])
+        episodes.append([run, "nominal", "{}", 0, 2 * score(one, seed), 1, 0, 0, seed, 0])
+        outcomes = [seed % 2, int(seed == 2), 0, 0]
+        episodes.append([run, stage.eval_grid, cell, 0, score(one, seed), 1, *outcomes])
     runs, episodes = (
         pd.concat([getattr(old, name), pd.DataFrame(rows, columns=COLUMNS[name])])
         for name, rows in (("runs", runs), ("episodes", episodes))
@@ -59,7 +66,7 @@ def invent_tuning():
         invent(tune.TUNE, [one for trial in trials for one in trial.values()], score)
 
 
-def test_a_stage_keeps_its_rows_and_does_not_train_them_again(monkeypatch, capsys):
+def test_a_stage_keeps_its_rows_and_does_not_train_them_again(monkeypatch):
     monkeypatch.setitem(STEPS, "Inventory", 120)
     flags = {"dr_box": tune.box("Inventory", 0.5), "learning_starts": 100}
     stage, variant = Stage("trial", (7,), "validation", 1), Variant("Inventory", "dr", flags)
@@ -69,7 +76,7 @@ def test_a_stage_keeps_its_rows_and_does_not_train_them_again(monkeypatch, capsy
     assert Variant("Inventory", "dr", {"learning_starts": 99}).among(stage.scores()).empty
     shutil.rmtree("runs")
     stage.run([variant], stage.seeds)
-    assert capsys.readouterr().out.splitlines()[-1].startswith("0 runs")
+    assert not Path("runs").exists()
 
 
 def test_a_box_grows_from_the_nominal_setting_to_the_validation_range():
@@ -115,6 +122,8 @@ def test_the_comparison_prints_its_tables_from_rows_alone(capsys):
     assert ["All, with SAC as 1", "1.25", "1.00", "1.00", "1.10", "1.00"] in rows
     assert ["Inventory", "demand_scale=1.0", "125 (60%)", "100 (60%)"] in [x[:4] for x in rows]
     assert ["Hopper-acc", "+2.8", "PR-SAC", "+13.6"] in rows
+    seeds = ["98; 99; 100; 101; 102", "1; 2; 3; 4; 5", "0; 100; 0; 0; 0"]
+    assert ["Hopper-acc", "SAC", *seeds] in rows
     assert ["RS-SAC", "250.00", "125.00"] in rows and Path("figure.png").stat().st_size
 
 
@@ -132,6 +141,33 @@ def test_each_ablation_changes_one_setting_and_is_set_beside_sac(capsys):
     assert {len(one.flags.items() - best.flags.items()) for one in changed} == {1}
     invent(ablate.ABLATIONS, changed, lambda one, s: 97 + s - 10 * ("robust_fraction" in one.flags))
     ablate.main()
-    gains = {row[0]: row[1] for row in printed_rows(capsys)[2:]}
+    rows = printed_rows(capsys)[2:]
+    assert {row[-1] for row in rows} == {"4"}  # seeds 1 to 4 cover less than 5 m
+    gains = {row[0]: row[1] for row in rows}
     assert (gains.pop("none"), gains.pop("robust_fraction=1.0")) == ("+25.0", "-10.0")
     assert list(gains.values()) == ["+0.0"] * 7
+
+
+def test_the_replication_is_not_pooled_with_the_test(capsys):
+    invent_the_test(["rs", "sac"])
+    assert not set(replicate.REPLICATION.seeds) & {*compare.TEST.seeds, *tune.TUNE.seeds}
+    pair = [tune.winner("Hopper-acc", algo, tune.TUNE.scores()) for algo in ("rs", "sac")]
+    invent(replicate.REPLICATION, pair, lambda one, seed: seed * (0.9 if one.algo == "rs" else 1))
+    replicate.main()
+    assert printed_rows(capsys)[2][:2] == ["6 to 15", "-10.0"]
+
+
+def test_the_defaults_are_set_beside_sac_at_the_same_discount(capsys):
+    discounts = {"HalfCheetah-acc": 0.99, "Hopper-acc": 0.99, "Inventory": 0.3, "Ant-cross": 0.98}
+    for env_id, gamma in discounts.items():
+        ant = env_id == "Ant-cross"
+        sacs = [Variant(env_id, "sac", {"gamma": x}) for x in (gamma, 0.5)]
+        invent(
+            qualify.QUALIFY if ant else tune.TUNE, sacs, lambda one, _: 1000 * one.flags["gamma"]
+        )
+        rs = Variant(env_id, "rs", {"gamma": gamma} | defaults.ADVERSARY)
+        invent(defaults.DEFAULTS if ant else tune.TUNE, [rs], lambda *_: 330)
+    defaults.main()
+    rows = printed_rows(capsys)
+    assert ["Inventory", "330; 330 (50%)", "300; 300 (50%)", "+10%"] in rows
+    assert ["Ant-cross", "330; 330 (50%)", "980; 980 (50%)", "-66%"] in rows
