@@ -879,7 +879,8 @@ def train(args: Args) -> Agent:
         losses: dict[str, float] = checkpoint["losses"] if checkpoint else {}
         arrays, step = agent.actor.arrays(), buffer.added
         print(f"Training {args.method} on {args.env_id} in {run.dir}")
-        print(f"Actions are random until --learning-starts {args.learning_starts}.", flush=True)
+        warm_up = f"Actions are random until --learning-starts {args.learning_starts}."
+        print(f"Resuming at step {step}." if checkpoint else warm_up, flush=True)
 
         with deferred_signals() as signals, Progress(step, args) as progress:
             fast_learn = compiled(learn, args, signals)

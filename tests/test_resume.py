@@ -49,7 +49,8 @@ def test_compiled_run_resumes_exactly_and_its_checkpoint_loads_eagerly(capsys):
     train(resume=True, compile=True)
     assert_same_run("whole", "run")
     assert train(resume=True, total_timesteps=170).critic_optimiser.steps == 71
-    assert "eagerly" not in capsys.readouterr().out
+    output = capsys.readouterr().out
+    assert "Resuming at step 130." in output and "eagerly" not in output
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
