@@ -97,10 +97,9 @@ def returns(runs: pd.DataFrame) -> pd.DataFrame:
 def by_seed(runs: pd.DataFrame) -> pd.DataFrame:
     """What a mean hides: each run of the robots, from the lowest average return to the highest."""
     names = {"average": "Average return", "distance": "Nominal distance (m)", "falls": "Falls (%)"}
+    robots = pd.concat(runs[runs.env_id == env_id] for env_id in STEPS).dropna(subset="falls")
     lines = []
-    for (env_id, variant), own in runs.dropna(subset="falls").groupby(
-        ["env_id", "variant"], sort=False
-    ):
+    for (env_id, variant), own in robots.groupby(["env_id", "variant"], sort=False):
         line, own = {"Task": env_id, "Method": variant}, own.sort_values("average")
         for column, name in names.items():
             line[name] = "; ".join(f"{x:z,.0f}" for x in own[column])
