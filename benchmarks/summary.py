@@ -75,7 +75,7 @@ def quality() -> pd.DataFrame:
 def endurance() -> pd.DataFrame:
     rows = pd.read_csv(RESULTS / "endurance.csv")
     rows["steps/s"] = (rows.global_step.diff() / rows.seconds.diff()).round()
-    return rows.iloc[1::4]
+    return rows[["steps/s", "memory_mb"]].agg(["min", "max"]).reset_index()
 
 
 def waits() -> pd.DataFrame:
