@@ -546,6 +546,8 @@ def compiled(function: Callable[..., Any], args: Args, signals: dict) -> Callabl
     else:  # one C++ file, built with no trial builds first
         options |= {"cpp_wrapper": True, "cpp.vec_isa_ok": True, "size_asserts": False}
         options |= {"cpp_cache_precompile_headers": False}
+        # Store what is broadcast, such as a row's norm, or the innermost loop would recompute it.
+        options |= {"deterministic": True, "realize_reads_threshold": 0}
         # The networks never change shape, so they need no check at each call.
         options["guard_filter_fn"] = torch.compiler.skip_guard_on_all_nn_modules_unsafe
     current = torch.compile(function, fullgraph=True, dynamic=False, options=options)

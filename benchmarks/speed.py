@@ -27,6 +27,7 @@ import pandas as pd
 import tyro
 from stopwatch import ROOT, timed_rows
 from summary import LAST_EPISODES, QUALITY_SEEDS, QUALITY_STEPS, RESULTS, SBX_STEPS, goals
+from torch.backends.cpu import get_cpu_capability
 
 sys.path.insert(0, str(ROOT))
 from rs_tools.tables import METHODS
@@ -179,7 +180,7 @@ def throughput(rounds: int = 3) -> None:
                 case | {"round": number, "program": program, "steps_per_second": round(rate, 1)}
             )
             print(rows[-1], flush=True)
-    save("throughput", rows)
+    save(f"throughput/{get_cpu_capability()}", rows)  # the ratios depend on the vectors' width
 
 
 def copy_a_thousand_times(run_dir: Path, out: Path) -> None:

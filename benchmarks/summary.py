@@ -55,13 +55,13 @@ def race() -> pd.DataFrame:
 
 
 def throughput() -> pd.DataFrame:
-    rows = []
-    for case, runs in pd.read_csv(RESULTS / "throughput.csv").groupby(
-        ["env_id", "size", "cores"], sort=False
-    ):
+    files = sorted((RESULTS / "throughput").glob("*.csv"))
+    timings = pd.concat(pd.read_csv(path).assign(cpu=path.stem) for path in files)
+    rows, columns = [], ("cpu", "task", "size", "cores")
+    for case, runs in timings.groupby(["cpu", "env_id", "size", "cores"], sort=False):
         rates = runs.pivot(index="round", columns="program", values="steps_per_second")
         for program in runs.program.unique():
-            row = dict(zip(("task", "size", "cores"), case, strict=True)) | {"program": program}
+            row = dict(zip(columns, case, strict=True)) | {"program": program}
             ratio = "" if program == "ours" else spread(rates.ours / rates[program], 2)
             rows.append(row | {"steps/s": spread(rates[program]), "our SAC's rate / this": ratio})
     return pd.DataFrame(rows)
