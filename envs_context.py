@@ -350,7 +350,8 @@ class Inventory(gym.Env):
         "test": grid(period=["test"], demand_scale=[0.3, 0.6, 1.0, 1.4, 1.8]),
     }
     trace = {name: f"{name} (1 = mean demand)" for name in ("demand", "stock", "order")}
-    PERIODS = {"train": (0.0, 0.6), "validation": (0.6, 0.8), "test": (0.8, 1.0), "all": (0.0, 1.0)}
+    PERIODS = {"train": (0.0, 0.6), "validation": (0.6, 0.8), "test": (0.8, 1.0)}
+    PERIODS |= {"before-test": (0.0, 0.8), "all": (0.0, 1.0)}
 
     def __init__(
         self,
@@ -381,12 +382,13 @@ class Inventory(gym.Env):
         times, values = read_series(series)
         require(len(values) >= 10, f"{series} is too short: it has under 10 days")
         self.cycle, first_season = seasons(times, series)
-        self.first_day, self.end = self.span(period, len(values))
+        self.length = len(values)
+        self.first_day, self.end = self.span(period, self.length)
         most = self.end - self.first_day - 1  # one more day is the final z'
         days = min(56, most) if days is None else days
         require(days in range(1, most + 1), f"days must be 1 to {most} in this period, not {days}")
         self.days = int(days)
-        training = values[slice(*self.span("train", len(values)))]
+        training = values[slice(*self.span("train", self.length))]
         self.unit = training.mean()
         require(self.unit > 0, f"{series} has no demand in its training period")
         self.demand = np.append(values[: self.end] / self.unit, 0.0)  # the 0 is z' after "all"

@@ -2,7 +2,7 @@
 
     python benchmarks/backtests.py --bikes day.csv
 
-Series that have rows in results/backtests.csv are skipped: delete the file to run them again.
+Series that have rows in results/backtests/ are skipped: delete the file to run them again.
 """
 
 import subprocess
@@ -15,13 +15,15 @@ import pandas as pd
 import tyro
 
 ROOT = Path(__file__).resolve().parent.parent
-ROWS = ROOT / "results/backtests.csv"
 sys.path.insert(0, str(ROOT))
+from envs_context import Inventory
 from rs_tools import stats
 
 
-def backtest(file: Path, column: str) -> pd.DataFrame:
-    with tempfile.TemporaryDirectory() as out:
+def backtest(series: pd.DataFrame, column: str) -> pd.DataFrame:
+    with tempfile.TemporaryDirectory() as scratch:
+        file, out = Path(scratch, "series.csv"), f"{scratch}/out"
+        series.to_csv(file, index=False)
         command = [sys.executable, "-m", "rs_tools.backtest", str(file), "--column", column]
         start = time.perf_counter()
         subprocess.run([*command, "--out", out], cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
@@ -50,19 +52,24 @@ def print_tables(rows: pd.DataFrame) -> None:
     print("Seconds:", test.seconds.agg(["median", "max"]).to_dict())
 
 
-def main(bikes: Path | None = None) -> None:
+def main(bikes: Path | None = None, rehearse: bool = False) -> None:
     """Run the backtests that have no rows yet.
 
     Args:
         bikes: day.csv of the UCI Bike Sharing data, whose column `registered` is then added.
+        rehearse: Cut each series before its test period, so that a design can be tried freely.
     """
     files = sorted((ROOT / "context_data").glob("*.csv"))
     cases = [(file, name) for file in files for name in pd.read_csv(file).columns[1:]]
-    rows = pd.read_csv(ROWS, index_col="series") if ROWS.exists() else pd.DataFrame()
-    for file, column in cases + ([(bikes.resolve(), "registered")] if bikes else []):
+    path = ROOT / "results/backtests" / ("rehearsal.csv" if rehearse else "test.csv")
+    path.parent.mkdir(exist_ok=True)
+    rows = pd.read_csv(path, index_col="series") if path.exists() else pd.DataFrame()
+    for file, column in cases + ([(bikes, "registered")] if bikes else []):
         if column not in rows.index:
-            rows = pd.concat([rows, backtest(file, column)])
-            rows.to_csv(ROWS)
+            series = pd.read_csv(file)
+            days = Inventory.span("before-test" if rehearse else "all", len(series))[1]
+            rows = pd.concat([rows, backtest(series[:days], column)])
+            rows.to_csv(path)
             print(f"finished {column}", flush=True)
     print_tables(rows)
 

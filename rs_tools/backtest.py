@@ -2,29 +2,38 @@
 
     python -m rs_tools.backtest sales.csv --column Bread --out bread
 
-The first 60% of the series trains RS-SAC and SAC, and the next 20% chooses among their trials. The
-rule is fitted to both. The last 20% is the test: nothing is learned or chosen from it.
+RS-SAC and SAC learn to adjust the rule. The first 60% of the series trains their trials, and the
+next 20% chooses among them. The rule and the chosen trials are fitted to both periods. The last 20%
+is the test: nothing is learned or chosen from it.
 """
 
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 import tyro
 
 import envs_context as envs
 from envs_context import Inventory, Policy, require
 from rs_tools import base_stock, cli, ledger, pool, traces
+from rs_tools.adjusted_rule import ENV_ID, AdjustedRule
+from rs_tools.base_stock import BaseStock
 from rs_tools.jobs import Job, trainer
-from rs_tools.run_folder import read_policy
+from rs_tools.run_folder import read_config, read_policy
 
 SHORTEST, LONGEST = 56, 20_000
 MARKER = "backtest.json"
-TRAINING = {"env-id": "Inventory", "eval-episodes": 1, "policy-lr": 3e-4}
+# A few hundred days are soon learned by heart, so the networks are small and the actor is slow.
+TRAINING = {"env-id": ENV_ID, "eval-episodes": 1, "hidden-size": 32, "policy-lr": 5e-5}
 ADVERSARY = {"context-radius": 0.1, "softmin-temperature": 0.1}
+
+
+class Trial(NamedTuple):
+    algo: str
+    name: str
+    flags: dict[str, Any]
 
 
 @dataclass
@@ -116,48 +125,64 @@ def claim(backtest: Backtest, series: str) -> None:
             file.write(text.encode())
 
 
-def plan(backtest: Backtest) -> dict[str, list[Job]]:
-    """The trials of each learner. Both get the same task and settings, apart from beta."""
-    out, shop = backtest.out.absolute(), backtest.shop
+def orders_alone(run_dir: Path) -> bool:
+    """Whether this is a trial saved by version 0.1, whose action is the order itself."""
+    saved = (run_dir / "config.json").exists()
+    return saved and read_config(run_dir)["args"]["env_id"] == "Inventory"
+
+
+def job(backtest: Backtest, rule: BaseStock, trial: Trial, period: str) -> Job:
+    """A trial's run on one period. Both learners get the same task and settings."""
+    out, shop, steps = backtest.out.absolute(), backtest.shop, backtest.total_timesteps
+    run_dir = out / "runs" / trial.name
+    command = [*trainer(trial.algo), "--compile" if backtest.compile else "--no-compile"]
+    if orders_alone(run_dir):  # it keeps its saved settings, and stands for both periods
+        return Job(run_dir, [*command, f"--run-dir={run_dir}"], {})
+    if period != "train":
+        run_dir = run_dir.with_name(f"{trial.name}_final")
+
     # Money is counted in what a served unit is worth, so that the currency changes no order.
     money = ("price", "unit_cost", "holding_cost", "lost_sale_cost")
     task = vars(shop) | {name: round(getattr(shop, name) / shop.worth, 9) for name in money}
-    # Replayed at many scales, a short series teaches a policy to follow demand, not to recall it.
-    task |= {"series": out / "series.csv", "scale_spread": 2.0}
-    steps = backtest.total_timesteps
-    shared = TRAINING | {"total-timesteps": steps, "learning-starts": steps // 8}
-    shared |= {"gamma": round(0.5 ** (1 / (1 + shop.lead_time)), 4)}  # a half when an order comes
-
-    def job(algo: str, name: str, **own: Any) -> Job:
-        flags = shared | own | {"run-dir": out / "runs" / name}
-        command = [*trainer(algo), *(f"--{flag}={value}" for flag, value in flags.items())]
-        command += ["--compile" if backtest.compile else "--no-compile", "--env-kwargs"]
-        command += [str(word) for pair in task.items() for word in pair]
-        return Job(out / "runs" / name, command, {})
-
-    trials = list(enumerate(dict.fromkeys(backtest.betas), backtest.seed))
-    return {
-        "rs": [
-            job("rs", f"rs-sac_beta={beta}", beta=beta, seed=seed, **ADVERSARY)
-            for seed, beta in trials
-        ],
-        "sac": [job("sac", f"sac_seed={seed}", seed=seed) for seed, _ in trials],
-    }
+    task |= {name: getattr(rule, name) for name in ("level_rate", "weekday_rate", "cover")}
+    task |= {"series": out / "series.csv", "period": period}
+    flags = TRAINING | trial.flags | {"run-dir": run_dir}
+    flags |= {"total-timesteps": steps, "learning-starts": steps // 8}
+    flags |= {"gamma": round(0.5 ** (1 / (1 + shop.lead_time)), 4)}  # a half when an order comes
+    command += [f"--{flag}={value}" for flag, value in flags.items()]
+    command += ["--env-kwargs", *(str(word) for pair in task.items() for word in pair)]
+    return Job(run_dir, command, {})
 
 
-def choose(task: Inventory, trials: dict[str, list[Job]]) -> tuple[dict[str, Policy], pd.DataFrame]:
-    """The three policies, and the trials' validation profits. No day of the test period is read."""
-    known = task.span("validation", task.end)[1]
-    policies, rows = {}, []
-    for name, jobs in trials.items():
-        tried = [read_policy(job.run_dir, task) for job in jobs]
-        books = [ledger.keep(task, policy, known) for policy in tried]
-        profits = [book.profit[book.period == "validation"].sum() for book in books]
-        best = int(np.argmax(np.round(np.array(profits) / task.unit, 6)))
-        policies[name] = tried[best]
-        rows += [(name, job.run_dir.name, profits[i], i == best) for i, job in enumerate(jobs)]
-    table = pd.DataFrame(rows, columns=["policy", "run", "validation_profit", "chosen"])
-    return policies | {"base-stock": base_stock.fit(task, known)}, table
+def learn(backtest: Backtest, rule: BaseStock) -> tuple[dict[str, Policy], pd.DataFrame]:
+    """Each learner's policy, and the trials' validation profits. No test day is read."""
+    task, adjusted = rule.task, AdjustedRule(rule)
+
+    def train(trials: list[Trial], period: str) -> list[Policy]:
+        jobs = [job(backtest, rule, trial, period) for trial in trials]
+        pool.finish(jobs, Job.start, pool.cores())
+        return [
+            read_policy(run_dir, task)
+            if orders_alone(run_dir)
+            else adjusted.ordering(read_policy(run_dir, adjusted))
+            for run_dir in (job.run_dir for job in jobs)
+        ]
+
+    def validation_profit(policy: Policy) -> float:
+        book = ledger.keep(task, policy, task.span("validation", task.end)[1])
+        return book.profit[book.period == "validation"].sum()
+
+    betas = list(enumerate(dict.fromkeys(backtest.betas), backtest.seed))
+    trials = [
+        Trial("rs", f"rs-sac_beta={beta}", {"beta": beta, "seed": seed} | ADVERSARY)
+        for seed, beta in betas
+    ]
+    trials += [Trial("sac", f"sac_seed={seed}", {"seed": seed}) for seed, _ in betas]
+    table = pd.DataFrame({"policy": [t.algo for t in trials], "run": [t.name for t in trials]})
+    table["validation_profit"] = [validation_profit(policy) for policy in train(trials, "train")]
+    best = (table.validation_profit / task.unit).round(6).groupby(table.policy).idxmax()
+    finals = train([trials[index] for index in best], "before-test")
+    return dict(zip(best.index, finals, strict=True)), table.assign(chosen=table.index.isin(best))
 
 
 def next_orders(backtest: Backtest, task: Inventory, policies: dict[str, Policy]) -> pd.DataFrame:
@@ -186,10 +211,10 @@ def main(backtest: Annotated[Backtest, tyro.conf.arg(name="")]) -> None:
     check_series(trace, backtest.shop)
     claim(backtest, trace.csv())
     task = Inventory(str(out / "series.csv"), "all", **vars(backtest.shop))
-    trials = plan(backtest)
-    pool.finish(trials["rs"] + trials["sac"], Job.start, pool.cores())
+    rule = base_stock.fit(task, task.span("before-test", task.end)[1])
+    policies, tried = learn(backtest, rule)
+    policies["base-stock"] = rule
 
-    policies, tried = choose(task, trials)
     books = {
         name: ledger.keep(task, policy, task.end).set_axis(trace.values.index)
         for name, policy in policies.items()

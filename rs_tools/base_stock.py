@@ -33,6 +33,10 @@ class BaseStock:
         self.forecasts = usual.mul((seen / due).fillna(1.0), axis=0).to_numpy().tolist()
 
     def __call__(self, observation: np.ndarray) -> np.ndarray:
+        return self.order()
+
+    def order(self, factor: float = 1.0) -> np.ndarray:
+        """Today's order, with the stock that it aims for multiplied by `factor`."""
         task = self.task
         forecast, today = self.forecasts[task.day], task.season[task.day]
         left = (1 - task.spoilage) * max(task.stock - task.context, 0)
@@ -40,7 +44,7 @@ class BaseStock:
             left = (1 - task.spoilage) * max(
                 left + delivery - forecast[(today + ahead) % task.cycle], 0
             )
-        wanted = self.cover * forecast[(today + task.lead_time + 1) % task.cycle]
+        wanted = factor * self.cover * forecast[(today + task.lead_time + 1) % task.cycle]
         return np.array([max(wanted - left, 0)])
 
     def profit(self, days: int) -> float:

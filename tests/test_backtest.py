@@ -5,10 +5,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import files, python, write_series
+from support import files, python, train, write_series
 
 import envs_context as envs
-from rs_tools import backtest, traces
+from rs_tools import backtest, ledger, traces
+from rs_tools.policy import load_policy
+from rs_tools.run_folder import read_config
 
 DATES, DEMAND = (part[:100] for part in envs.shipped_demand()["lamb"])
 QUICK = {"betas": (0.1, 0.5), "total_timesteps": 120, "compile": False}
@@ -42,16 +44,42 @@ def test_summary_is_the_ledgers_sum_in_the_users_units(plain):
     assert (plain / "backtest.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_each_learner_gets_as_many_trials_and_the_best_on_validation_is_reported(plain):
-    trials, summary = (
-        table(plain, "trials"),
-        table(plain, "summary").set_index(["policy", "period"]),
-    )
+def test_each_learner_gets_as_many_trials_and_its_best_is_trained_again_on_both_periods(plain):
+    trials, book = table(plain, "trials"), table(plain, "ledger")
     assert trials.policy.tolist() == ["rs", "rs", "sac", "sac"]
     for policy, own in trials.groupby("policy"):
         assert own.validation_profit.nunique() == 2
         assert own.validation_profit[own.chosen].item() == own.validation_profit.max()
-        assert summary.profit[policy, "validation"] == pytest.approx(own.validation_profit.max())
+
+        trial = plain / "runs" / own.run[own.chosen].item()
+        final = trial.with_name(f"{trial.name}_final")
+        first, second = (read_config(run_dir)["args"] for run_dir in (trial, final))
+        assert first["env_kwargs"].pop("period") == "train"
+        assert second["env_kwargs"].pop("period") == "before-test"
+        assert first | {"run_dir": str(final)} == second
+        env = envs.make_env(second["env_id"], second["env_kwargs"] | {"period": "all"}).env
+        orders = ledger.keep(env.task, env.ordering(load_policy(final)), 100).order
+        assert book.order[book.policy == policy].tolist() == pytest.approx(orders.tolist())
+
+
+def test_trials_saved_by_version_0_1_are_kept_and_place_the_orders():
+    out = Path("out").absolute()
+    write_series("out.csv", DATES, DEMAND)
+    source = traces.Source(Path("out.csv"), "value")
+    backtest.claim(
+        backtest.Backtest(source, out, **QUICK | {"betas": (0.1,)}), traces.read(source).csv()
+    )
+    saved = {"rs": out / "runs/rs-sac_beta=0.1", "sac": out / "runs/sac_seed=1"}
+    task = {"series": str(out / "series.csv"), "scale_spread": 2.0}
+    for method, run_dir in saved.items():
+        train(method, env_id="Inventory", env_kwargs=task, run_dir=str(run_dir), eval_episodes=1)
+    (saved["sac"] / "evaluation.csv").unlink()  # as if it had been interrupted
+
+    book = table(run("out", betas=(0.1,)), "ledger")
+    for method, run_dir in saved.items():
+        orders = ledger.keep(envs.Inventory(task["series"], "all"), load_policy(run_dir), 100).order
+        assert book.order[book.policy == method].tolist() == pytest.approx(orders.tolist())
+    assert not list(out.glob("runs/*_final"))
 
 
 def test_other_units_of_demand_and_money_give_the_same_orders(plain):
