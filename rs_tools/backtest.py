@@ -158,15 +158,15 @@ def learn(backtest: Backtest, rule: BaseStock) -> tuple[dict[str, Policy], pd.Da
     """Each learner's policy, and the trials' validation profits. No test day is read."""
     task, adjusted = rule.task, AdjustedRule(rule)
 
+    def ordering(run_dir: Path) -> Policy:
+        if orders_alone(run_dir):
+            return read_policy(run_dir, task)
+        return adjusted.ordering(read_policy(run_dir, adjusted))
+
     def train(trials: list[Trial], period: str) -> list[Policy]:
         jobs = [job(backtest, rule, trial, period) for trial in trials]
         pool.finish(jobs, Job.start, pool.cores())
-        return [
-            read_policy(run_dir, task)
-            if orders_alone(run_dir)
-            else adjusted.ordering(read_policy(run_dir, adjusted))
-            for run_dir in (job.run_dir for job in jobs)
-        ]
+        return [ordering(done.run_dir) for done in jobs]
 
     def validation_profit(policy: Policy) -> float:
         book = ledger.keep(task, policy, task.span("validation", task.end)[1])
