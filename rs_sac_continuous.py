@@ -238,6 +238,8 @@ class Actor(nn.Module):
         self.first = nn.Linear(len(standardise.mean), hidden)
         self.second = nn.Linear(hidden, hidden)
         self.head = nn.Linear(hidden, 2 * actions)
+        # The same numbers, stored by columns: the product that gives their gradient is then faster.
+        self.first.weight.data = self.first.weight.data.T.contiguous().T
 
     def forward(self, observation: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """The action [..., A] that standard normal `noise` gives, and its log-probability [...]."""
@@ -295,9 +297,9 @@ class Critics(nn.Module):
 
     def forward(self, observation: Tensor, action: Tensor) -> Tensor:
         """Both values [2, ...]."""
-        x = torch.cat([self.standardise(observation), action], -1)
-        x = activate(x.flatten(0, -2).expand(2, -1, -1) @ self.weight1 + self.bias1)
-        x = activate(x @ self.weight2 + self.bias2)
+        x = torch.cat([self.standardise(observation), action], -1).flatten(0, -2).expand(2, -1, -1)
+        x = activate(torch.baddbmm(self.bias1, x, self.weight1))  # bias + x @ weight
+        x = activate(torch.baddbmm(self.bias2, x, self.weight2))
         values = self.level + self.GAIN * ((x * self.weight3).sum(-1) + self.bias3)
         return values.view(2, *observation.shape[:-1])
 
@@ -403,7 +405,7 @@ class ReplayBuffer:
 def soft_value(agent: Agent, observation: Tensor, noise: Tensor) -> Tensor:
     """V(s, z) by the target critics, from one action of the policy."""
     action, log_prob = agent.actor(observation, noise)
-    return agent.target_critics(observation, action).amin(0) - agent.alpha * log_prob
+    return torch.minimum(*agent.target_critics(observation, action)) - agent.alpha * log_prob
 
 
 def default_discount(env: gym.Env) -> float:
@@ -430,7 +432,8 @@ def critic_loss(values: Tensor, target: Tensor) -> Tensor:
 def actor_loss(agent: Agent, observation: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     """Minus the policy's soft value, and its actions' log-probabilities."""
     action, log_prob = agent.actor(observation, noise)
-    return (agent.alpha * log_prob - agent.critics(observation, action).amin(0)).mean(), log_prob
+    value = torch.minimum(*agent.critics(observation, action))
+    return (agent.alpha * log_prob - value).mean(), log_prob
 
 
 def alpha_loss(agent: Agent, log_prob: Tensor, actions: int) -> Tensor:

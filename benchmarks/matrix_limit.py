@@ -26,7 +26,7 @@ class Products(TorchDispatchMode):
     def __torch_dispatch__(
         self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if operator.__name__.split(".")[0] in ("mm", "bmm", "addmm"):
+        if operator.__name__.split(".")[0] in ("mm", "bmm", "addmm", "baddbmm"):
             self.operands.append((args[-2].detach(), args[-1].detach()))
         return operator(*args, **kwargs or {})
 
