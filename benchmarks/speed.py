@@ -26,7 +26,7 @@ from typing import Any, Literal
 import pandas as pd
 import tyro
 from stopwatch import ROOT, timed_rows
-from summary import LAST_EPISODES, QUALITY_SEEDS, QUALITY_STEPS, RESULTS, SBX_STEPS, goals
+from summary import LAST_EPISODES, RESULTS, SBX_STEPS, goals
 from torch.backends.cpu import get_cpu_capability
 
 sys.path.insert(0, str(ROOT))
@@ -36,6 +36,7 @@ from sac_baselines import Args
 Contender = Literal["sbx", "sbx-matched", "ours"]
 STOCK_TASKS = ("HalfCheetah-v5", "Hopper-v5")
 RETURN = "charts/episodic_return"
+CPU = get_cpu_capability()  # the ratios depend on the width of the processor's vectors
 
 
 def save(name: str, rows: Iterable[dict[str, Any]]) -> None:
@@ -102,7 +103,7 @@ def race(
         flags |= matched if contender == "sbx-matched" else {}
         with closing(timed_rows(contender.split("-")[0], [core], cold=True, **flags)) as rows:
             curve = episodes(rows, None if sets_goal else max(goals(env_id)))
-        save(f"race/{env_id}_{contender}_{seed}", curve)
+        save(f"race/{CPU}/{env_id}_{contender}_{seed}", curve)
 
     for heat in ([c for c in contenders if c == "sbx"], [c for c in contenders if c != "sbx"]):
         one_per_core(cores, run, itertools.product(seeds, env_ids, heat))
@@ -110,14 +111,16 @@ def race(
 
 def quality(
     env_ids: tuple[str, ...] = STOCK_TASKS,
-    seeds: tuple[int, ...] = QUALITY_SEEDS,
+    seeds: tuple[int, ...] = (61, 62, 63),
+    steps: int = 400_000,
     cores: tuple[int, ...] = (0, 1),
 ) -> None:
     """Training returns of plain SAC with its defaults."""
 
     def run(core: int, env_id: str, seed: int) -> None:
-        flags = {"env_id": env_id, "seed": seed, "total_timesteps": QUALITY_STEPS}
-        save(f"quality/{env_id}_ours_{seed}", episodes(timed_rows("ours", [core], False, **flags)))
+        flags = {"env_id": env_id, "seed": seed, "total_timesteps": steps}
+        curve = episodes(timed_rows("ours", [core], False, **flags))
+        save(f"quality/{steps}/{env_id}_ours_{seed}", curve)
 
     one_per_core(cores, run, itertools.product(env_ids, seeds))
 
@@ -153,7 +156,7 @@ def matrix_limit(cores: list[int], size: int) -> float:
     return float(subprocess.check_output([*command, str(size), str(len(cores))], cwd=ROOT))
 
 
-def throughput(rounds: int = 3) -> None:
+def throughput(rounds: int = 5) -> None:
     """Each program in turn on the same cores, round after round, so that ratios pair up in time."""
     targets = [
         ("Hopper-v5", 128, [0], ["ours", "sbx", "sb3", "limit"]),
@@ -180,7 +183,7 @@ def throughput(rounds: int = 3) -> None:
                 case | {"round": number, "program": program, "steps_per_second": round(rate, 1)}
             )
             print(rows[-1], flush=True)
-    save(f"throughput/{get_cpu_capability()}", rows)  # the ratios depend on the vectors' width
+    save(f"throughput/{CPU}", rows)
 
 
 def copy_a_thousand_times(run_dir: Path, out: Path) -> None:

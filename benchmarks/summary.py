@@ -7,17 +7,17 @@ import pandas as pd
 
 RESULTS = Path(__file__).resolve().parent.parent / "results/speed"
 SBX_STEPS, LAST_EPISODES = 100_000, 10
-QUALITY_STEPS = 400_000
-QUALITY_SEEDS = (61, 62, 63)
+GOAL_CPU = "AVX512"  # SBX's runs on this processor set the goals for every other
 
 
 def curves(folder: str) -> pd.DataFrame:
-    """Each run's episodes, with the `recent` mean return at each."""
+    """Each run's episodes, with the `recent` mean return at each and its subfolder as `group`."""
     runs = []
-    for path in sorted((RESULTS / folder).glob("*.csv")):
+    for path in sorted((RESULTS / folder).glob("*/*.csv")):
         env_id, contender, seed = path.stem.split("_")
         run = pd.read_csv(path).assign(env_id=env_id, contender=contender, seed=int(seed))
-        runs.append(run.assign(recent=run["return"].rolling(LAST_EPISODES).mean()))
+        recent = run["return"].rolling(LAST_EPISODES).mean()
+        runs.append(run.assign(group=path.parent.name, recent=recent))
     return pd.concat(runs, ignore_index=True)
 
 
@@ -27,7 +27,8 @@ def goals(env_id: str) -> list[int]:
     Both are given because on Hopper-v5 the median is only a lunge and a fall.
     """
     runs = curves("race")
-    finals = runs[(runs.env_id == env_id) & (runs.contender == "sbx")].groupby("seed").recent.last()
+    runs = runs[(runs.group == GOAL_CPU) & (runs.env_id == env_id) & (runs.contender == "sbx")]
+    finals = runs.groupby("seed").recent.last()
     return [100 * math.floor(value / 100) for value in (finals.mean(), finals.median())]
 
 
@@ -40,14 +41,14 @@ def spread(values: pd.Series, digits: int = 0) -> str:
 def race() -> pd.DataFrame:
     """A run that never reaches the goal counts with its whole length, which flatters it."""
     rows = []
-    for env_id, runs in curves("race").groupby("env_id"):
+    for (cpu, env_id), runs in curves("race").groupby(["group", "env_id"]):
         for goal in goals(str(env_id)):
             by_run = ["contender", "seed"]
             ends = runs[runs.recent >= goal].groupby(by_run).first().assign(reached=1)
             ends = ends.combine_first(runs.groupby(by_run).last().assign(reached=0))
             for contender, seeds in ends.groupby("contender"):
                 ratio = seeds.seconds.median() / ends.seconds["ours"].median()
-                row = {"task": env_id, "goal": goal, "program": contender}
+                row = {"cpu": cpu, "task": env_id, "goal": goal, "program": contender}
                 row |= {"seeds that reach it": f"{seeds.reached.sum()} of {len(seeds)}"}
                 row |= {"steps": spread(seeds.step), "seconds": spread(seeds.seconds)}
                 rows.append(row | {"time / ours": f"{ratio:.2f}"})
@@ -68,8 +69,9 @@ def throughput() -> pd.DataFrame:
 
 
 def quality() -> pd.DataFrame:
-    finals = curves("quality").groupby(["env_id", "seed"]).recent.last().round()
-    return finals.groupby("env_id").agg([list, "mean"]).round().reset_index()
+    runs = curves("quality").rename(columns={"group": "steps"})
+    finals = runs.groupby(["env_id", "steps", "seed"]).recent.last().round()
+    return finals.groupby(["env_id", "steps"]).agg([list, "mean"]).round().reset_index()
 
 
 def endurance() -> pd.DataFrame:
