@@ -75,9 +75,10 @@ def numbers(
     refuse(odd, ~figures, "is not a number: correct the cell, or empty it")
     refuse(odd, figures, f"is not a number with a decimal {decimal}: correct it, or give --decimal")
     mark, group = MARKS[decimal]
-    values = texts.str.translate(str.maketrans(mark, ".", group + SPACERS)).astype(float)
-    refuse(texts, values.abs() > 1e15, "is past the limit of 1e15")
-    return column.map(values.set_axis(texts))
+    plain = "\n".join(texts.tolist()).translate(str.maketrans(mark, ".", group + SPACERS))
+    values = np.array(plain.split(), float)  # one long text converts faster than many short ones
+    refuse(texts, abs(values) > 1e15, "is past the limit of 1e15")
+    return column.map(pd.Series(values, texts))
 
 
 def is_date(cell: str) -> bool:
