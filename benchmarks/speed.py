@@ -87,7 +87,7 @@ def race(
     seeds: tuple[int, ...] = (1, 2, 3),
     cores: tuple[int, ...] = (0, 1),
 ) -> None:
-    """Learning curves against wall time, from a cold start. SBX goes first and sets the goals."""
+    """Learning curves against wall time, from a cold start. On GOAL_CPU, SBX sets the goals."""
     ours = Args()
     matched = {
         name: getattr(ours, name) for name in ("hidden_size", "batch_size", "policy_lr", "q_lr")
