@@ -29,6 +29,7 @@ import gymnasium as gym
 import mujoco
 import numpy as np
 from gymnasium.spaces import Box
+lazy import imageio
 
 Settings = dict[str, bool | int | float | str]  # keywords for a task's constructor
 Policy = Callable[[np.ndarray], np.ndarray]  # raw observation -> action in the task's own units
@@ -604,8 +605,6 @@ def write_rows(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
 
 def film(policy: Policy, env_id: str, settings: Settings, path: Path | None) -> None:
     """Save one episode as a video. Without a path, only check that filming works here."""
-    import imageio
-
     if sys.platform == "linux" and not os.environ.get("DISPLAY"):
         os.environ.setdefault("MUJOCO_GL", "egl")
     with make_env(env_id, settings) as env:

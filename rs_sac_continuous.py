@@ -47,6 +47,7 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 from torch.nn import functional as F
 from tqdm import tqdm
+lazy import wandb
 
 import envs_context as envs
 from envs_context import RunError, require
@@ -143,7 +144,7 @@ def softmin(values: Tensor, temperature: float) -> Tensor:
 
 
 def robust_target(
-    agent: "Agent", batch: "Batch", noise: Tensor, context_set: Tensor, args: Args
+    agent: Agent, batch: Batch, noise: Tensor, context_set: Tensor, args: Args
 ) -> tuple[Tensor, Tensor]:
     """The critics' target y [B], and the mean gap between nominal and worst-case values."""
     nominal = soft_value(agent, batch.next_observation, noise)  # [B]
@@ -567,8 +568,6 @@ def check_outputs(args: Args, env: gym.Env) -> None:
     if args.capture_video:
         envs.film(np.zeros_like, args.env_id, args.env_kwargs, None)
     if args.track:
-        import wandb
-
         local = wandb.setup().settings.mode in ("offline", "disabled", "dryrun")
         advice = "--track needs a W&B login: run `wandb login`, or set WANDB_MODE=offline"
         require(local or wandb.login(prompt=False, verify=False), advice)
@@ -680,11 +679,9 @@ class Run(contextlib.ExitStack):
     def log(self, step: int, metrics: dict[str, float]) -> None:
         row = {"global_step": step} | {k: float(f"{v:.6g}") for k, v in metrics.items()}
         self.metrics.write(json.dumps(row) + "\n")
-        self.track(lambda wandb: self.wandb.log(row))
+        self.track(lambda: self.wandb.log(row))
 
     def start_tracking(self) -> None:
-        import wandb
-
         args = self.args
         try:
             self.wandb = wandb.init(
@@ -701,13 +698,13 @@ class Run(contextlib.ExitStack):
             self.wandb.define_metric("*", step_metric="global_step")
         except Exception as error:
             tqdm.write(f"W&B did not start ({error}). The run goes on in {self.dir}.")
-        self.push(lambda kind, *_: self.track(lambda wandb: self.wandb.finish(int(bool(kind)))))
+        self.push(lambda kind, *_: self.track(lambda: self.wandb.finish(int(bool(kind)))))
 
-    def track(self, send: Callable[[Any], object]) -> None:
-        """Call `send` with the wandb module. A failure ends the tracking, never the run."""
+    def track(self, send: Callable[[], object]) -> None:
+        """Call `send`, if the run is tracked. A failure ends the tracking, never the run."""
         if self.wandb is not None:
             try:
-                send(sys.modules["wandb"])
+                send()
             except Exception as error:
                 tqdm.write(f"W&B failed ({error}). The run goes on in {self.dir}.")
                 self.wandb = None
@@ -792,13 +789,13 @@ def report(run: Run, policy: envs.Policy, env: gym.Env) -> None:
         run.log(args.total_timesteps, {f"eval/{k}_return": v for k, v in returns.items()})
         envs.write_rows(run.dir / "evaluation.csv", rows)
         table = [[None if value == "" else value for value in row.values()] for row in rows]
-        run.track(lambda wandb: run.wandb.log({"eval/grid": wandb.Table(list(rows[0]), table)}))
+        run.track(lambda: run.wandb.log({"eval/grid": wandb.Table(list(rows[0]), table)}))
         where = f"{len(cells)} {args.eval_grid} cells" if cells else "the nominal setting alone"
         print(f"Return over {where}: " + ", ".join(f"{k} {v:.1f}" for k, v in returns.items()))
     if args.capture_video:
         video = run.dir / "video.mp4"
         envs.film(policy, args.env_id, args.env_kwargs, video)
-        run.track(lambda wandb: run.wandb.log({"video": wandb.Video(str(video), format="mp4")}))
+        run.track(lambda: run.wandb.log({"video": wandb.Video(str(video), format="mp4")}))
 
 
 # ---- Training ----

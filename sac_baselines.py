@@ -45,6 +45,7 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 from torch.nn import functional as F
 from tqdm import tqdm
+lazy import wandb
 
 import envs_context as envs
 from envs_context import RunError, require
@@ -132,7 +133,7 @@ class Args:
 
 
 def baseline_target(
-    agent: "Agent", batch: "Batch", noise: Tensor, adversary: "Adversary | None", args: Args
+    agent: Agent, batch: Batch, noise: Tensor, adversary: Adversary | None, args: Args
 ) -> Tensor:
     """The critics' target y [B]."""
     value = soft_value(agent, batch.next_observation, noise)  # [B]
@@ -192,7 +193,7 @@ class Adversary(nn.Module):
 
     PERIOD = 11  # it learns on every 11th update
 
-    def __init__(self, agent: "Agent", actions: int, args: Args) -> None:
+    def __init__(self, agent: Agent, actions: int, args: Args) -> None:
         super().__init__()
         self.actions = actions
         self.actor = Actor(agent.standardise, actions, args.hidden_size)  # used without noise
@@ -201,7 +202,7 @@ class Adversary(nn.Module):
     def forward(self, observation: Tensor) -> Tensor:
         return self.actor(observation, observation.new_zeros(self.actions))[0]
 
-    def loss(self, agent: "Agent", observation: Tensor) -> Tensor:
+    def loss(self, agent: Agent, observation: Tensor) -> Tensor:
         return torch.minimum(*agent.critics(observation, self(observation))).mean()
 
     def explore(self, observation: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -210,7 +211,7 @@ class Adversary(nn.Module):
 
 
 def conservative_value(
-    agent: "Agent", critics: "Critics", observation: Tensor, noise: Tensor, epsilon: float
+    agent: Agent, critics: Critics, observation: Tensor, noise: Tensor, epsilon: float
 ) -> tuple[Tensor, Tensor]:
     """SC-SAC: the soft value [B] less epsilon |d min Q / ds|, and the actions' log-probabilities.
 
@@ -612,8 +613,6 @@ def check_outputs(args: Args, env: gym.Env) -> None:
     if args.capture_video:
         envs.film(np.zeros_like, args.env_id, args.env_kwargs, None)
     if args.track:
-        import wandb
-
         local = wandb.setup().settings.mode in ("offline", "disabled", "dryrun")
         advice = "--track needs a W&B login: run `wandb login`, or set WANDB_MODE=offline"
         require(local or wandb.login(prompt=False, verify=False), advice)
@@ -725,11 +724,9 @@ class Run(contextlib.ExitStack):
     def log(self, step: int, metrics: dict[str, float]) -> None:
         row = {"global_step": step} | {k: float(f"{v:.6g}") for k, v in metrics.items()}
         self.metrics.write(json.dumps(row) + "\n")
-        self.track(lambda wandb: self.wandb.log(row))
+        self.track(lambda: self.wandb.log(row))
 
     def start_tracking(self) -> None:
-        import wandb
-
         args = self.args
         try:
             self.wandb = wandb.init(
@@ -746,13 +743,13 @@ class Run(contextlib.ExitStack):
             self.wandb.define_metric("*", step_metric="global_step")
         except Exception as error:
             tqdm.write(f"W&B did not start ({error}). The run goes on in {self.dir}.")
-        self.push(lambda kind, *_: self.track(lambda wandb: self.wandb.finish(int(bool(kind)))))
+        self.push(lambda kind, *_: self.track(lambda: self.wandb.finish(int(bool(kind)))))
 
-    def track(self, send: Callable[[Any], object]) -> None:
-        """Call `send` with the wandb module. A failure ends the tracking, never the run."""
+    def track(self, send: Callable[[], object]) -> None:
+        """Call `send`, if the run is tracked. A failure ends the tracking, never the run."""
         if self.wandb is not None:
             try:
-                send(sys.modules["wandb"])
+                send()
             except Exception as error:
                 tqdm.write(f"W&B failed ({error}). The run goes on in {self.dir}.")
                 self.wandb = None
@@ -837,13 +834,13 @@ def report(run: Run, policy: envs.Policy, env: gym.Env) -> None:
         run.log(args.total_timesteps, {f"eval/{k}_return": v for k, v in returns.items()})
         envs.write_rows(run.dir / "evaluation.csv", rows)
         table = [[None if value == "" else value for value in row.values()] for row in rows]
-        run.track(lambda wandb: run.wandb.log({"eval/grid": wandb.Table(list(rows[0]), table)}))
+        run.track(lambda: run.wandb.log({"eval/grid": wandb.Table(list(rows[0]), table)}))
         where = f"{len(cells)} {args.eval_grid} cells" if cells else "the nominal setting alone"
         print(f"Return over {where}: " + ", ".join(f"{k} {v:.1f}" for k, v in returns.items()))
     if args.capture_video:
         video = run.dir / "video.mp4"
         envs.film(policy, args.env_id, args.env_kwargs, video)
-        run.track(lambda wandb: run.wandb.log({"video": wandb.Video(str(video), format="mp4")}))
+        run.track(lambda: run.wandb.log({"video": wandb.Video(str(video), format="mp4")}))
 
 
 # ---- Training ----

@@ -10,6 +10,7 @@ from collections.abc import Generator, Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+PEERS_PYTHON = ROOT / "benchmarks/peers/.venv/bin/python"
 PROGRAMS = {
     "ours": ["sac_baselines.py", "--algo", "sac", "--eval-episodes", "0"],
     "eager": ["sac_baselines.py", "--algo", "sac", "--eval-episodes", "0", "--no-compile"],
@@ -17,26 +18,29 @@ PROGRAMS = {
     "dr": ["sac_baselines.py", "--algo", "dr", "--eval-episodes", "0"],
     "pr": ["sac_baselines.py", "--algo", "pr", "--eval-episodes", "0"],
     "sc": ["sac_baselines.py", "--algo", "sc", "--eval-episodes", "0"],
-    "sbx": ["benchmarks/peer.py", "--library", "sbx"],
-    "sb3": ["benchmarks/peer.py", "--library", "stable_baselines3"],
+    "sbx": ["benchmarks/peers/train.py", "--library", "sbx"],
+    "sb3": ["benchmarks/peers/train.py", "--library", "stable_baselines3"],
 }
 
 
 def timed_rows(
     program: str, cores: Sequence[int], cold: bool = False, **flags: object
-) -> Generator[dict[str, float], None, None]:
+) -> Generator[dict[str, float]]:
     """Yield each row of the run's log, with the `seconds` since the process started and its memory.
 
     `cold` gives the process an empty compile cache. Closing the generator ends the process.
     """
     script, *words = PROGRAMS[program]
+    python = PEERS_PYTHON if script.startswith("benchmarks/peers/") else Path(sys.executable)
+    if not python.exists():
+        sys.exit("error: the peers are not installed: run `make benchmark`")
     for name, value in flags.items():
         words += ["--" + name.replace("_", "-"), str(value)]
     with tempfile.TemporaryDirectory() as scratch:
         log, output = Path(scratch, "run/metrics.jsonl"), Path(scratch, "output.txt")
         # Inductor keeps its precompiled headers under TMPDIR, whatever its cache folder is.
         caches = {"TORCHINDUCTOR_CACHE_DIR": f"{scratch}/cache", "TMPDIR": scratch} if cold else {}
-        pinned = ["taskset", "-c", ",".join(map(str, cores)), sys.executable, str(ROOT / script)]
+        pinned = ["taskset", "-c", ",".join(map(str, cores)), str(python), str(ROOT / script)]
         start = time.perf_counter()
         with output.open("w") as sink:
             process = subprocess.Popen(

@@ -39,7 +39,7 @@ class Rows:
     traces: pd.DataFrame
 
     @classmethod
-    def read(cls, folder: Path) -> "Rows":
+    def read(cls, folder: Path) -> Rows:
         return cls(*(read_table(folder / f"{name}.csv", c) for name, c in COLUMNS.items()))
 
     def write(self, folder: Path) -> None:

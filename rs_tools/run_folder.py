@@ -53,7 +53,7 @@ def share_done(run_dir: Path) -> float:
             file.seek(max(0, file.seek(0, os.SEEK_END) - 2000))
             step = json.loads(file.read().split(b"\n")[-2])["global_step"]
         return min(1.0, step / read_config(run_dir)["args"]["total_timesteps"])
-    except (OSError, IndexError, ValueError, RunError):
+    except OSError, IndexError, ValueError, RunError:
         return 0.0
 
 

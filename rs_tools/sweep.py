@@ -20,6 +20,7 @@ from envs_context import require
 from rs_tools import cli, pool
 from rs_tools.jobs import Job, plan
 from rs_tools.run_folder import planned_runs
+lazy from rs_tools.slurm import submitter
 
 
 @dataclass
@@ -78,8 +79,6 @@ def main(sweep: Annotated[Sweep, tyro.conf.arg(name="")]) -> None:
         require(
             importlib.util.find_spec("submitit"), "--slurm needs submitit: pip install submitit"
         )
-        from rs_tools.slurm import submitter
-
         start, slots = submitter(sweep.out / "slurm", sweep.slurm, sweep.slurm_minutes), 100
 
     sweep.out.mkdir(parents=True, exist_ok=True)
