@@ -155,6 +155,8 @@ class DomainRandomisation(gym.Wrapper):
     the Real World", 2017.
     """
 
+    env: gym.Env
+
     def __init__(self, env: gym.Env, args: Args) -> None:
         super().__init__(env)
         self.args, self.box = (
