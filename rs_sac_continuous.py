@@ -20,6 +20,7 @@ Shapes: B rows, K candidates, O observations, of which the last C are the contex
 """
 
 import contextlib
+import copy
 import ctypes
 import dataclasses
 import importlib.metadata
@@ -51,6 +52,7 @@ lazy import wandb
 
 import envs_context as envs
 from envs_context import RunError, require
+lazy from rs_tools import formats  # only to resume a run that an earlier version saved
 
 
 @dataclass
@@ -61,8 +63,8 @@ class Args:
     """probability that the adversary chooses the next context; 0 is plain SAC"""
     context_radius: float = 0.3
     """how far the adversary may move z', as a fraction of Z's width; 1 is all of Z"""
-    softmin_temperature: float = 0.1
-    """in units of return; towards 0, SoftMin becomes the minimum"""
+    softmin_temperature: float | None = None
+    """in units of return; towards 0, SoftMin becomes the minimum (default: 0.1 reward scales)"""
     context_samples: int | None = None
     """candidate contexts for each row (default: 4, 6 or 12 for 1, 2 or more dimensions)"""
     robust_fraction: float = 0.125
@@ -86,6 +88,12 @@ class Args:
     """width of the two hidden layers of every network"""
     gamma: float | None = None
     """discount (default: the task's own; or 0.98 to 0.995 by the length of its step; or 0.99)"""
+    horizon_updates: int = 20_000
+    """updates over which the discount grows to gamma; not used if over 2/3 of the run's updates"""
+    scale_rewards: bool = True
+    """learn in units of the rewards' spread, so that the task's own units do not matter"""
+    average_rate: float = 2e-4
+    """Polyak rate of the actor that is saved and evaluated; 1 saves the last actor"""
     tau: float = 0.04
     """Polyak rate of the target critics"""
     policy_lr: float = 1e-3
@@ -96,8 +104,8 @@ class Args:
     """critic updates after each step in the task"""
     policy_frequency: int = 1
     """critic updates for each actor update"""
-    alpha: float = 0.1
-    """weight of the entropy bonus; with autotune, its first value"""
+    alpha: float | None = None
+    """weight of the entropy bonus; with autotune, its first value (default: 0.1 reward scales)"""
     autotune: bool = True
     """tune alpha towards an entropy of -1 for each action dimension"""
 
@@ -136,7 +144,7 @@ class Args:
 # ---- RS-SAC ----
 
 
-def softmin(values: Tensor, temperature: float) -> Tensor:
+def softmin(values: Tensor, temperature: float | Tensor) -> Tensor:
     """The Boltzmann-weighted mean along the last axis: at most temperature * ln K above the min."""
     lowest = values.amin(-1, keepdim=True)
     excess = values - lowest  # small numbers, however large the values are
@@ -144,12 +152,12 @@ def softmin(values: Tensor, temperature: float) -> Tensor:
 
 
 def robust_target(
-    agent: Agent, batch: Batch, noise: Tensor, context_set: Tensor, args: Args
+    agent: Agent, batch: Batch, noise: Tensor, gamma: Tensor, context_set: Tensor, args: Args
 ) -> tuple[Tensor, Tensor]:
     """The critics' target y [B], and the mean gap between nominal and worst-case values."""
     nominal = soft_value(agent, batch.next_observation, noise)  # [B]
     if args.beta == 0:
-        return bootstrap(batch, nominal, args.gamma), nominal.new_zeros(())
+        return bootstrap(batch, nominal, gamma), nominal.new_zeros(())
 
     # Candidates are costly, so only the first n rows of the (random) batch get them. Those rows
     # weigh the worst case by beta * B / n, which leaves the target's expectation unchanged.
@@ -162,10 +170,11 @@ def robust_target(
     states = state[:, None].expand(-1, contexts.shape[1], -1)  # [n, K, O - C]
     # A row's candidates share its action noise, so that their values differ by the context alone.
     values = soft_value(agent, torch.cat([states, contexts], -1), noise[:n, None])  # [n, K]
-    worst_case = softmin(values, args.softmin_temperature)  # [n]
+    given = args.softmin_temperature  # in the task's units, and values are in reward scales
+    worst_case = softmin(values, given / agent.reward_scale.value if given else 0.1)  # [n]
 
     mixture = torch.cat([(1 - weight) * nominal[:n] + weight * worst_case, nominal[n:]])  # [B]
-    return bootstrap(batch, mixture, args.gamma), (nominal[:n] - worst_case).mean()
+    return bootstrap(batch, mixture, gamma), (nominal[:n] - worst_case).mean()
 
 
 def candidate_contexts(context: Tensor, context_set: Tensor, args: Args) -> Tensor:
@@ -220,6 +229,23 @@ class Standardiser(nn.Module):
 
     def forward(self, observation: Tensor) -> Tensor:
         return (observation - self.mean) / self.std
+
+
+class RewardScale(nn.Module):
+    """The spread of all batches' rewards so far. Rewards and values are learned in this unit."""
+
+    value: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.moments, self.value = Standardiser(2), nn.Buffer(torch.ones(()))
+
+    def observe(self, batch: Batch) -> None:
+        self.moments.observe(torch.stack([batch.reward, batch.terminated], 1))
+        mean, endings = self.moments.mean
+        # After an ending the reward is 0 for ever, so then its distance from 0 counts too.
+        square = self.moments.variance[0] + torch.where(endings > 0, 1, 1e-6) * mean**2
+        self.value.copy_(torch.where(square > 0, square.sqrt(), 1))
 
 
 def activate(x: Tensor) -> Tensor:
@@ -351,14 +377,18 @@ class Agent(nn.Module):
         self.critics = Critics(self.standardise, actions, args.hidden_size)
         self.target_critics = Critics(self.standardise, actions, args.hidden_size)
         self.target_critics.requires_grad_(False).load_state_dict(self.critics.state_dict())
-        self.log_alpha = nn.Parameter(torch.tensor(math.log(args.alpha)))
+        self.average_actor = copy.deepcopy(self.actor).requires_grad_(False)
+        self.average_actor.standardise = self.standardise
+        self.reward_scale, self.alpha_given = RewardScale(), args.alpha is not None
+        self.log_alpha = nn.Parameter(torch.tensor(math.log(args.alpha or 0.1)))
         self.actor_optimiser = Adam(self.actor.parameters(), args.policy_lr)
         self.critic_optimiser = Adam(self.critics.parameters(), args.q_lr)
         self.alpha_optimiser = Adam([self.log_alpha], args.q_lr)
 
     @property
     def alpha(self) -> Tensor:
-        return self.log_alpha.detach().exp()
+        """In reward scales. One that the user gives is in the task's units."""
+        return self.log_alpha.detach().exp() / (self.reward_scale.value if self.alpha_given else 1)
 
 
 # ---- Replay buffer ----
@@ -420,8 +450,21 @@ def default_discount(env: gym.Env) -> float:
     return round(1 - min(max(dt / 1.6, 1 / 200), 1 / 50), 4) if isinstance(dt, float) else 0.99
 
 
-def bootstrap(batch: Batch, next_value: Tensor, gamma: float | None) -> Tensor:
-    assert gamma is not None  # `train` has filled it in
+def discount(updates: Tensor, args: Args) -> Tensor:
+    """Gamma, once the horizon 1 / (1 - gamma) has grown geometrically from 20 steps.
+
+    To a far-sighted beginner, standing still beats moving and falling, and it may never try again.
+    """
+    assert args.gamma is not None  # `train` has filled it in
+    planned = (args.total_timesteps - args.learning_starts) * args.updates_per_step
+    if args.gamma <= 0.95 or not 0 < args.horizon_updates <= planned * 2 / 3:
+        return torch.full((), args.gamma, device=updates.device)  # a short run must end at gamma
+    progress = updates / args.horizon_updates
+    early = 1 - 0.05 * (max(1 - args.gamma, 1e-3) / 0.05) ** progress
+    return torch.where(progress < 1, early, args.gamma)
+
+
+def bootstrap(batch: Batch, next_value: Tensor, gamma: Tensor) -> Tensor:
     return batch.reward + gamma * (1 - batch.terminated) * next_value
 
 
@@ -442,36 +485,48 @@ def alpha_loss(agent: Agent, log_prob: Tensor, actions: int) -> Tensor:
     return agent.log_alpha.exp() * (actions - log_prob.detach().mean())
 
 
+@torch.no_grad()
+def follow(average: nn.Module, network: nn.Module, rate: float | Tensor) -> None:
+    """Move each of `average`'s weights a share `rate` of the way to `network`'s."""
+    for old, new in zip(average.parameters(), network.parameters(), strict=True):
+        old.lerp_(new, rate)
+
+
 def update(
     agent: Agent, batch: Batch, train_actor: bool, context_set: Tensor, args: Args
 ) -> dict[str, Tensor]:
-    """One step of learning: critics, then actor and alpha, then the target critics."""
-    metrics = {"losses/alpha": agent.alpha}
+    """One step of learning: critics, then actor and alpha, then the slow copies."""
     next_noise, noise = torch.randn(2, *batch.action.shape, device=batch.action.device)
     with torch.no_grad():
         agent.standardise.observe(batch.observation)
-        target, gap = robust_target(agent, batch, next_noise, context_set, args)  # RS-SAC
+        if args.scale_rewards:
+            agent.reward_scale.observe(batch)
+        scale, gamma = agent.reward_scale.value, discount(agent.critic_optimiser.steps, args)
+        batch = batch._replace(reward=batch.reward / scale)
+        metrics = {"losses/alpha": agent.alpha}
+        target, gap = robust_target(agent, batch, next_noise, gamma, context_set, args)  # RS-SAC
         metrics["robust/target_gap"] = gap  # RS-SAC
         agent.critics.level.lerp_(target.mean(), 0.05)  # the constant that `Critics` adds
 
     values = agent.critics(batch.observation, batch.action)
     loss = critic_loss(values, target)
     agent.critic_optimiser.minimise(loss)
-    metrics |= {"losses/qf_loss": loss.detach() / 2, "losses/qf1_values": values[0].detach().mean()}
+    metrics |= {"losses/qf_loss": scale * loss / 2, "losses/qf1_values": values[0].mean()}
 
     if train_actor:
         loss, log_prob = actor_loss(agent, batch.observation, noise)
         agent.actor_optimiser.minimise(loss)
-        metrics["losses/actor_loss"] = loss.detach()
+        metrics["losses/actor_loss"] = loss
         if args.autotune:
             agent.alpha_optimiser.minimise(alpha_loss(agent, log_prob, batch.action.shape[1]))
+        # The saved actor is an average, which is steadier: at most of the last tenth of the run.
+        rate = (10 / agent.actor_optimiser.steps).clamp(args.average_rate, 1)
+        follow(agent.average_actor, agent.actor, rate)
 
-    with torch.no_grad():
-        agent.target_critics.level.lerp_(agent.critics.level, args.tau)
-        pairs = zip(agent.target_critics.parameters(), agent.critics.parameters(), strict=True)
-        for target_parameter, parameter in pairs:
-            target_parameter.lerp_(parameter, args.tau)
-    return metrics
+    agent.target_critics.level.lerp_(agent.critics.level, args.tau)
+    follow(agent.target_critics, agent.critics, args.tau)
+    metrics = {name: scale * value.detach() for name, value in metrics.items()}  # the task's units
+    return metrics | {"charts/gamma": gamma, "charts/reward_scale": scale}
 
 
 # ---- The machine ----
@@ -551,11 +606,11 @@ def check_ranges(args: Args, **limits: float) -> None:
 
 def check_args(args: Args) -> None:
     check_method(args)
-    check_ranges(args, gamma=1, tau=1, policy_lr=1, q_lr=1, alpha=1e6, threads=1024)
+    check_ranges(args, gamma=1, tau=1, average_rate=1, policy_lr=1, q_lr=1, alpha=1e12)
     check_ranges(args, total_timesteps=1e12, buffer_size=1e10, checkpoint_every=1e12)
-    check_ranges(args, batch_size=65536, hidden_size=8192)
+    check_ranges(args, batch_size=65536, hidden_size=8192, threads=1024)
     check_ranges(args, updates_per_step=1000, policy_frequency=1000)
-    for name in ("seed", "learning_starts", "eval_episodes"):
+    for name in ("seed", "learning_starts", "horizon_updates", "eval_episodes"):
         value, flag = getattr(args, name), "--" + name.replace("_", "-")
         require(0 <= value < 2**32, f"{flag} must be from 0 to {2**32 - 1}, not {value}")
     require(not args.cuda or torch.cuda.is_available(), "--cuda was given, but torch finds no GPU")
@@ -575,7 +630,7 @@ def check_outputs(args: Args, env: gym.Env) -> None:
 
 # ---- The run folder ----
 
-FORMAT = 2  # of config.json, checkpoint.pt and policy.npz
+FORMAT = 3  # of config.json, checkpoint.pt and policy.npz
 MAY_CHANGE_ON_RESUME = {
     *("total_timesteps", "run_dir", "checkpoint_every", "resume", "eval_episodes", "eval_grid"),
     *("capture_video", "track", "wandb_project_name", "wandb_entity", "cuda", "compile", "threads"),
@@ -589,7 +644,8 @@ def read_config(run_dir: str | None) -> dict[str, Any]:
     require(path.exists(), f"there is no run to resume in {run_dir}")
     try:
         config = json.loads(path.read_text())
-        require(config["format"] == FORMAT, f"{path} is from another version of this project")
+        if config["format"] != FORMAT:
+            config = formats.upgrade_config(config, path)
         ours = set(config["args"]) == set(Args.__dataclass_fields__) and config["run_id"]
         require(ours, f"{run_dir} holds a {config['method']} run, which is not this script's")
     except (ValueError, KeyError, TypeError) as error:
@@ -665,6 +721,8 @@ class Run(contextlib.ExitStack):
         require(whole, f"{log} is missing or damaged: it ends before the checkpoint")
         too_few = f"--total-timesteps is below the {step} steps that the run has taken"
         require(step <= self.args.total_timesteps, too_few)
+        if checkpoint["format"] != FORMAT:
+            formats.upgrade_checkpoint(checkpoint, path)
         return checkpoint
 
     def save(self, state: dict[str, Any], policy: dict[str, Any]) -> None:
@@ -759,7 +817,7 @@ class Progress(contextlib.AbstractContextManager):
         """Show the current step, and return the steps a second since the last call."""
         (last_step, last_time), self.shown = self.shown, (self.step, time.perf_counter())
         speed = (self.step - last_step) / (self.shown[1] - last_time)
-        status = f"return {np.mean(self.recent_returns):.1f}" if self.recent_returns else "starting"
+        status = f"return {np.mean(self.recent_returns):.5g}" if self.recent_returns else "starting"
         self.bar.set_postfix_str(status, refresh=False)
         self.bar.update(self.step - last_step)
         if self.bar.disable and self.step % 10_000 == 0:
@@ -791,7 +849,7 @@ def report(run: Run, policy: envs.Policy, env: gym.Env) -> None:
         table = [[None if value == "" else value for value in row.values()] for row in rows]
         run.track(lambda: run.wandb.log({"eval/grid": wandb.Table(list(rows[0]), table)}))
         where = f"{len(cells)} {args.eval_grid} cells" if cells else "the nominal setting alone"
-        print(f"Return over {where}: " + ", ".join(f"{k} {v:.1f}" for k, v in returns.items()))
+        print(f"Return over {where}: " + ", ".join(f"{k} {v:.5g}" for k, v in returns.items()))
     if args.capture_video:
         video = run.dir / "video.mp4"
         envs.film(policy, args.env_id, args.env_kwargs, video)
@@ -825,7 +883,7 @@ def train(args: Args) -> Agent:
         return envs.Episode(env, int(rng.integers(envs.EVALUATION_SEED)))
 
     def save() -> None:
-        policy = agent.actor.arrays() | {"action_low": space.low, "action_high": space.high}
+        policy = agent.average_actor.arrays() | {"action_low": space.low, "action_high": space.high}
         run.save(snapshot(agent, buffer, episode, rng) | {"losses": losses}, policy)
 
     with env, Run(args) as run:
@@ -880,6 +938,7 @@ def train(args: Args) -> Agent:
             command = f"--resume --run-dir {shlex.quote(str(run.dir))}"
             print(f"Stopped and saved at step {step}. To continue, give: {command}")
             raise SystemExit(128 + min(signals))
+        arrays = agent.average_actor.arrays()
         report(run, lambda observation: rescale(act(arrays, observation), space), env)
     return agent
 

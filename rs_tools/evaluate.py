@@ -81,8 +81,8 @@ def main(
     )
     means = table.groupby("cell", sort=False).mean()
     means = means.rename(columns={"collision": "collision rate", "fall": "fall rate"})
-    print(means.to_markdown(floatfmt=".2f"))
-    print("\nReturn: " + ", ".join(f"{k} {v:.1f}" for k, v in envs.summarise(rows).items()))
+    print(means.to_markdown(floatfmt=".5g"))
+    print("\nReturn: " + ", ".join(f"{k} {v:.5g}" for k, v in envs.summarise(rows).items()))
 
 
 if __name__ == "__main__":

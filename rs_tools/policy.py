@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-FORMAT = 2
+FORMATS = (2, 3)  # which hold the same arrays
 
 
 def load_policy(run_dir: str | os.PathLike[str]) -> Callable[[ArrayLike], np.ndarray]:
@@ -24,7 +24,7 @@ def load_policy(run_dir: str | os.PathLike[str]) -> Callable[[ArrayLike], np.nda
         version = int(saved["format"])
     except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
         raise ValueError(f"{path} is damaged, or is not a saved policy") from error
-    if version != FORMAT:
+    if version not in FORMATS:
         raise ValueError(f"{path} has format {version}, from another version of this project")
     mean, std = saved["standardise.mean"], saved["standardise.std"]
     low, high = saved["action_low"], saved["action_high"]

@@ -75,7 +75,7 @@ def main(folder: Path, /, out: Path = Path("report")) -> None:
     rows.write(out / "rows")
     with envs.replacing(out / "table.csv") as file:
         both = pd.concat([table, iqm.assign(task="all tasks")])
-        both.convert_dtypes().round(4).to_csv(file, index=False, lineterminator="\n")
+        both.convert_dtypes().to_csv(file, index=False, lineterminator="\n", float_format="%.6g")
     with envs.replacing(out / "table.md", "wb") as file:
         file.write(text.encode())
     with matplotlib.rc_context({"text.parse_math": False}):  # a $ in a setting is only a $

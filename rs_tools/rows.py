@@ -46,7 +46,8 @@ class Rows:
         folder.mkdir(parents=True, exist_ok=True)
         for field in fields(self):
             with envs.replacing(folder / f"{field.name}.csv") as file:
-                getattr(self, field.name).to_csv(file, index=False, lineterminator="\n")
+                table = getattr(self, field.name).infer_objects()
+                table.to_csv(file, index=False, lineterminator="\n", float_format="%.8g")
 
 
 def read_table(path: Path, columns: list[str]) -> pd.DataFrame:
@@ -66,7 +67,7 @@ def learning_curve(run_dir: Path, total_timesteps: int) -> list[tuple[int, float
     steps, returns = np.reshape(list(run_folder.episode_returns(run_dir)), (-1, 2)).T
     stretch = np.ceil(50 * steps / total_timesteps).astype(int)
     counts, sums = np.bincount(stretch), np.bincount(stretch, returns)
-    return [(k * total_timesteps // 50, round(sums[k] / n, 3)) for k, n in enumerate(counts) if n]
+    return [(k * total_timesteps // 50, sums[k] / n) for k, n in enumerate(counts) if n]
 
 
 def describe_run(config: dict[str, Any]) -> dict[str, Any]:
@@ -102,7 +103,7 @@ def gather(folder: Path) -> Rows:
     require(episodes, f"{folder} holds no evaluated run, and no runs.csv")
     return Rows(
         pd.DataFrame(runs, columns=COLUMNS["runs"]).astype({"seed": "Int64"}),
-        pd.concat(episodes, names=["run"]).reset_index("run").round(4),
+        pd.concat(episodes, names=["run"]).reset_index("run"),
         pd.DataFrame(curves, columns=COLUMNS["curves"]),
         pd.DataFrame(columns=COLUMNS["traces"]),
     )
@@ -115,7 +116,7 @@ def record_trace(folder: Path, run: str, cell: str) -> list[tuple[str, str, str,
         policy = run_folder.read_policy(folder / run, env)
         signals = getattr(env.unwrapped, "trace", {})
         trace = [
-            (run, cell, label, len(episode.actions), round(float(episode.info[key]), 4))
+            (run, cell, label, len(episode.actions), float(episode.info[key]))
             for episode in envs.play(env, policy, 0)
             for key, label in signals.items()
         ]

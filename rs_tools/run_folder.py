@@ -10,15 +10,15 @@ import gymnasium as gym
 import numpy as np
 
 from envs_context import Policy, RunError, require
-from rs_tools.policy import FORMAT, load_policy
+from rs_tools.formats import upgrade_config
+from rs_tools.policy import load_policy
 
 
 def read_config(run_dir: Path) -> dict[str, Any]:
     path = run_dir / "config.json"
     require(path.is_file(), f"{run_dir} is not a run folder: it has no config.json")
     try:
-        config = json.loads(path.read_text())
-        require(config["format"] == FORMAT, f"{path} is from another version of this project")
+        config = upgrade_config(json.loads(path.read_text()), path)
         require(config["method"] and config["args"]["env_id"], f"{path} is damaged")
     except (ValueError, KeyError, TypeError) as error:
         raise RunError(f"{path} is damaged") from error

@@ -103,6 +103,7 @@ def random_problem(module, args, observations=5, actions=2, seed=0):
     for parameter in agent.target_critics.parameters():
         parameter.add_(0.3 * torch.randn_like(parameter))
     agent.target_critics.level.fill_(0.7)
+    agent.reward_scale.value.fill_(3.0)
     batch = module.Batch(
         torch.randn(size, observations),
         2 * torch.rand(size, actions) - 1,

@@ -39,13 +39,12 @@ def test_softmin_lies_within_its_bound_of_the_minimum(temperature):
 )
 def test_batched_target_equals_a_plain_loop(rows, samples, size):
     args = rs.Args(beta=0.3, robust_fraction=1, context_radius=0.4, context_samples=samples)
-    args.gamma = 0.9
-    args.batch_size, args.hidden_size = rows, 16
+    args.batch_size, args.hidden_size, args.softmin_temperature = rows, 16, 0.6
     agent, batch, noise = random_problem(rs, args)
     torch.manual_seed(1)
     candidates = rs.candidate_contexts(batch.next_observation[:, -size:], box(size), args)
     torch.manual_seed(1)
-    target, gap = rs.robust_target(agent, batch, noise, box(size), args)
+    target, gap = rs.robust_target(agent, batch, noise, 0.9, box(size), args)
 
     expected, gaps = [], []
     for row, observation in enumerate(batch.next_observation.numpy()):
@@ -54,8 +53,8 @@ def test_batched_target_equals_a_plain_loop(rows, samples, size):
             by_hand.soft_value(agent, agent.target_critics, one, noise[row].numpy())
             for one in [observation, *swapped]
         )
-        worst = softmax(-np.array(values) / args.softmin_temperature) @ values
-        expected.append(by_hand.target(batch, row, 0.7 * nominal + 0.3 * worst, args.gamma))
+        worst = softmax(-np.array(values) / 0.2) @ values  # the reward scale is 3
+        expected.append(by_hand.target(batch, row, 0.7 * nominal + 0.3 * worst, 0.9))
         gaps.append(nominal - worst)
     assert target.shape == (rows,)
     assert target.tolist() == pytest.approx(expected, abs=1e-4)
@@ -66,18 +65,19 @@ def test_batched_target_equals_a_plain_loop(rows, samples, size):
 def test_subsampled_target_is_unbiased(beta, fraction):
     """Over all rotations of a batch, each row takes each place once: an exact expectation."""
     args = rs.Args(beta=beta, robust_fraction=fraction, context_radius=1, context_samples=2)
-    args.gamma = 0.9
     args.batch_size, args.hidden_size = 12, 16
     agent, batch, noise = random_problem(rs, args)
     full, _ = rs.robust_target(
-        agent, batch, noise, box(1), dataclasses.replace(args, robust_fraction=1)
+        agent, batch, noise, 0.9, box(1), dataclasses.replace(args, robust_fraction=1)
     )
-    nominal, _ = rs.robust_target(agent, batch, noise, box(1), dataclasses.replace(args, beta=0))
+    nominal, _ = rs.robust_target(
+        agent, batch, noise, 0.9, box(1), dataclasses.replace(args, beta=0)
+    )
     targets = []
     for shift in range(12):
         rolled = rs.Batch(*(part.roll(shift, 0) for part in batch))
         targets.append(
-            rs.robust_target(agent, rolled, noise.roll(shift, 0), box(1), args)[0].roll(-shift)
+            rs.robust_target(agent, rolled, noise.roll(shift, 0), 0.9, box(1), args)[0].roll(-shift)
         )
     assert (full - nominal).abs().max() > 0.01
     torch.testing.assert_close(torch.stack(targets).mean(0), full)
@@ -144,7 +144,8 @@ def test_learned_q_matches_value_iteration():
     settings = EXACT | {"beta": 0.3, "gamma": 0.6, "context_samples": 2}
     agent = train(env_id="toy_tasks:TwoContexts", **settings)
     inputs = torch.tensor(np.stack([s, z, a], -1)).float()
-    learned = agent.critics(inputs[..., :2], inputs[..., 2:]).mean(0).detach().numpy()
+    values = agent.reward_scale.value * agent.critics(inputs[..., :2], inputs[..., 2:])
+    learned = values.mean(0).detach().numpy()
     error = np.abs(learned - robust).mean()
     assert error < 0.02 * np.ptp(robust)
     assert error < np.abs(nominal - robust).mean() / 5

@@ -77,7 +77,7 @@ def test_alpha_moves_the_entropy_towards_its_target(alpha_is_high):
     agent = rs.Agent(3, 2, rs.Args())
     log_prob = torch.full((4,), 1.9 if alpha_is_high else 2.1)  # the target entropy is -2
     agent.alpha_optimiser.minimise(rs.alpha_loss(agent, log_prob, 2))
-    assert (agent.alpha < rs.Args.alpha) == alpha_is_high
+    assert (agent.alpha < 0.1) == alpha_is_high
 
 
 @pytest.mark.parametrize("terminates", [False, True])
@@ -188,7 +188,7 @@ def test_every_task_trains_and_is_evaluated(env_id, capsys):
     assert last["eval/nominal_return"] == pytest.approx(rows["return"][0], rel=1e-5)
     assert last["eval/average_return"] == pytest.approx(grid["return"].mean(), rel=1e-5)
     assert last["eval/worst_return"] == pytest.approx(grid["return"].min(), rel=1e-5)
-    assert f"worst {grid['return'].min():.1f}" in capsys.readouterr().out
+    assert f"worst {grid['return'].min():.5g}" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("method", ["sac", "pr", "sc"])
@@ -283,7 +283,7 @@ def test_bad_input_is_named_before_any_file_is_made(method, settings, cause):
 def test_every_real_valued_setting_refuses_nan_infinity_and_negatives(method, module):
     names = [name for name, value in vars(module.Args()).items() if isinstance(value, float)]
     assert "tau" in names
-    for name, value in itertools.product([*names, "gamma"], [math.nan, math.inf, -1.0]):
+    for name, value in itertools.product([*names, "gamma", "alpha"], [math.nan, math.inf, -1.0]):
         with pytest.raises(envs.RunError, match=name.replace("_", "-")):
             train(method, **{name: value})
 

@@ -18,7 +18,8 @@ class Chase(gym.Env):
     }
     trace = {"position": "position (m)"}
 
-    def __init__(self, mu=0.8, size=1, scale=1.0, nan_in="", nan_at=0):
+    def __init__(self, mu=0.8, size=1, scale=1.0, gain=1.0, offset=0.0, nan_in="", nan_at=0):
+        self.gain, self.offset = gain, offset  # of the reward
         self.mean = np.array([mu, -0.9 * mu])[:size]
         self.scale, self.nan_in, self.nan_at, self.steps = scale, nan_in, nan_at, 0
         self.context_space = self.action_space = Box(-scale, scale, (size,), np.float64)
@@ -37,7 +38,7 @@ class Chase(gym.Env):
         if self.steps == self.nan_at:
             observation *= np.nan if self.nan_in == "observation" else 1
             reward = {"reward": np.nan, "loss": 1e30}.get(self.nan_in, reward)
-        return observation, reward, False, False, {"position": self.s[0]}
+        return observation, self.gain * reward + self.offset, False, False, {"position": self.s[0]}
 
 
 class TwoContexts(gym.Env):

@@ -1,0 +1,102 @@
+"""The growing horizon, the reward scale and the average actor."""
+
+import numpy as np
+import pytest
+import torch
+from support import METHODS, assert_same_run, checkpoint, log_rows, train
+
+import rs_sac_continuous as rs
+from rs_tools.policy import load_policy
+
+
+def discounts(updates, **settings):
+    return [rs.discount(torch.tensor(n), rs.Args(**settings)).item() for n in updates]
+
+
+def test_horizon_grows_geometrically_from_twenty_steps():
+    gammas = discounts([0, 10_000, 20_000], gamma=0.9875)
+    assert [1 / (1 - gamma) for gamma in gammas] == pytest.approx([20, 40, 80], rel=1e-4)
+
+
+@pytest.mark.parametrize("gamma", [0.3, 0.95, 0.99, 0.9999, 1.0])
+def test_discount_never_falls_nor_passes_gamma_and_ends_there_exactly(gamma):
+    gammas = discounts([*range(0, 20_001, 500), 10**9], gamma=gamma)
+    assert gammas == sorted(gammas) and gammas[-2:] == [np.float32(gamma)] * 2
+
+
+@pytest.mark.parametrize("updates_per_step", [1, 3])
+def test_run_of_any_length_spends_its_last_third_at_gamma(updates_per_step):
+    for steps in (10_001, 15_000, 19_999, 20_000, 29_000, 39_999, 40_000, 10**6):
+        settings = {"total_timesteps": steps, "updates_per_step": updates_per_step}
+        two_thirds = (steps - 10_000) * updates_per_step * 2 // 3
+        assert discounts([two_thirds], gamma=0.99, **settings) == [np.float32(0.99)]
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_horizon_goes_on_from_where_a_run_stopped(compiled):
+    settings = {"horizon_updates": 30, "compile": compiled}
+    train(run_dir="whole", total_timesteps=200, **settings)
+    with pytest.raises(ZeroDivisionError), pytest.MonkeyPatch.context() as patch:
+        save = rs.Run.save
+        patch.setattr(rs.Run, "save", lambda *given: save(*given) or 1 / 0)
+        train(run_dir="probe", checkpoint_every=115, **settings)
+    gamma = checkpoint("probe")["losses"]["charts/gamma"]
+    assert 1 / (1 - gamma) == pytest.approx(20 * 5**0.5, rel=1e-4)
+    for steps in (160, 200):
+        train(run_dir="probe", resume=True, total_timesteps=steps, **settings)
+        assert checkpoint("probe")["losses"]["charts/gamma"] == np.float32(0.99)
+    assert_same_run("whole", "probe")
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("gain", [2.0**-14, 2.0**14])
+def test_rewards_in_other_units_give_the_same_policy_and_logs_in_those_units(method, gain):
+    """Powers of two leave no rounding, so the weights must be equal."""
+    train(method, "plain")
+    train(method, "scaled", env_kwargs={"gain": gain})
+    np.testing.assert_equal(*(dict(np.load(f"{run}/policy.npz")) for run in ("plain", "scaled")))
+    plain, scaled = (checkpoint(run)["losses"] for run in ("plain", "scaled"))
+    powers = {"losses/qf_loss": 2, "charts/gamma": 0}
+    assert scaled == {name: value * gain ** powers.get(name, 1) for name, value in plain.items()}
+
+
+def test_alpha_and_temperature_that_are_given_are_in_the_tasks_units():
+    for name, gain in ("plain", 1.0), ("scaled", 1024.0):
+        given = {"alpha": 0.3 * gain, "softmin_temperature": 0.5 * gain, "autotune": False}
+        train(run_dir=name, env_kwargs={"gain": gain}, **given)
+    observations = np.random.default_rng(0).uniform(-1, 1, (50, 2))
+    plain, scaled = (load_policy(run)(observations) for run in ("plain", "scaled"))
+    np.testing.assert_allclose(plain, scaled, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "rewards, ends, scale",
+    [
+        ([1, 5], False, 2),
+        ([41, 45], False, 2),  # an offset changes nothing
+        ([1, 7], True, 5),  # unless it can be lost
+        ([3, 3], True, 3),
+        ([0, 0], False, 1),
+    ],
+)
+def test_reward_scale_by_hand(rewards, ends, scale):
+    measure = rs.RewardScale()
+    terminated = torch.tensor([0.0, float(ends)])
+    measure.observe(rs.Batch(None, None, torch.tensor(rewards).float(), terminated, None))
+    assert measure.value.item() == pytest.approx(scale, rel=1e-3)
+
+
+def test_small_returns_print_with_their_digits(capsys):
+    train(env_kwargs={"gain": 1e-6}, eval_episodes=1)
+    printed = float(capsys.readouterr().out.split("worst ")[1])
+    assert printed == pytest.approx(log_rows("run")[-1]["eval/worst_return"], rel=1e-4)
+
+
+def test_saved_policy_is_the_moving_average_of_the_actor():
+    average = 0
+    for updates in range(1, 31):
+        settings = {"total_timesteps": 99 + updates, "average_rate": 0.4, "resume": updates > 1}
+        last = train(**settings).actor.head.bias.detach().numpy()
+        average += np.clip(10 / updates, 0.4, 1) * (last - average)
+    saved = np.load("run/policy.npz")["head.bias"]
+    assert saved == pytest.approx(average, abs=1e-6) and saved != pytest.approx(last, abs=1e-4)
