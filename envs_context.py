@@ -280,6 +280,7 @@ class AntCross(RobotTask):
         "test": grid(mu=[-1.5, -0.5, 0.5, 1.5], sigma=[0.15, 0.45, 0.8]),
     }
     trace = {"obstacle_y": "obstacle's y (m)", "y": "own y (m)", "distance": "own x (m)"}
+    default_timesteps = 400_000  # its gait takes that long to settle
     LINE, REACH = 4.0, 0.6  # the line's x, and how near the torso's centre may come (m)
 
     def __init__(self, mu: float = 0.0, sigma: float = 0.3, render_mode: str | None = None) -> None:

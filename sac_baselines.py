@@ -72,8 +72,8 @@ class Args:
     """keywords for the task's constructor, as in `--env-kwargs mu 0.5 sigma 1`"""
     seed: int = 1
     """seeds the networks, the episodes and the batches"""
-    total_timesteps: int = 100_000
-    """steps to take in the task"""
+    total_timesteps: int | None = None
+    """steps to take (default: the task's own, or 100,000)"""
     learning_starts: int = 10_000
     """steps of uniformly random actions before the first update"""
     buffer_size: int = 1_000_000
@@ -84,21 +84,21 @@ class Args:
     """width of the two hidden layers of every network"""
     gamma: float | None = None
     """discount (default: the task's own; or 0.98 to 0.995 by the length of its step; or 0.99)"""
-    horizon_updates: int = 20_000
-    """updates over which the discount grows to gamma; not used if over 2/3 of the run's updates"""
+    early_updates: int = 20_000
+    """first updates, with a shorter horizon and more entropy; none if over 2/3 of the run"""
     scale_rewards: bool = True
     """learn in units of the rewards' spread, so that the task's own units do not matter"""
     average_rate: float = 2e-4
     """Polyak rate of the actor that is saved and evaluated; 1 saves the last actor"""
     tau: float = 0.04
     """Polyak rate of the target critics"""
-    policy_lr: float = 1e-3
+    policy_lr: float = 3e-4
     """first learning rate of the actor"""
     q_lr: float = 1e-3
     """first learning rate of the critics and of alpha"""
     updates_per_step: int = 1
     """critic updates after each step in the task"""
-    policy_frequency: int = 1
+    policy_frequency: int = 2
     """critic updates for each actor update"""
     alpha: float | None = None
     """weight of the entropy bonus; with autotune, its first value (default: 0.1 reward scales)"""
@@ -498,18 +498,17 @@ def default_discount(env: gym.Env) -> float:
     return round(1 - min(max(dt / 1.6, 1 / 200), 1 / 50), 4) if isinstance(dt, float) else 0.99
 
 
-def discount(updates: Tensor, args: Args) -> Tensor:
-    """Gamma, once the horizon 1 / (1 - gamma) has grown geometrically from 20 steps.
+def schedule(updates: Tensor, args: Args) -> tuple[Tensor, Tensor]:
+    """The discount, and the entropy to aim for in each action dimension: gamma and -1 in the end.
 
-    To a far-sighted beginner, standing still beats moving and falling, and it may never try again.
+    A far-sighted beginner finds standing still better than moving and falling, so the horizon
+    1 / (1 - gamma) grows from 20 steps. Meanwhile more entropy leads on from its first clumsy move.
     """
-    assert args.gamma is not None  # `train` has filled it in
+    assert args.gamma and args.total_timesteps  # `train` has filled them in
     planned = (args.total_timesteps - args.learning_starts) * args.updates_per_step
-    if args.gamma <= 0.95 or not 0 < args.horizon_updates <= planned * 2 / 3:
-        return torch.full((), args.gamma, device=updates.device)  # a short run must end at gamma
-    progress = updates / args.horizon_updates
-    early = 1 - 0.05 * (max(1 - args.gamma, 1e-3) / 0.05) ** progress
-    return torch.where(progress < 1, early, args.gamma)
+    early = updates < (args.early_updates if args.early_updates <= planned * 2 / 3 else 0)
+    growing = 1 - 0.05 * (max(1 - args.gamma, 1e-3) / 0.05) ** (updates / args.early_updates)
+    return torch.where(early, growing.clamp(max=args.gamma), args.gamma), torch.where(early, 0, -1)
 
 
 def bootstrap(batch: Batch, next_value: Tensor, gamma: Tensor) -> Tensor:
@@ -528,9 +527,9 @@ def actor_loss(agent: Agent, observation: Tensor, noise: Tensor) -> tuple[Tensor
     return (agent.alpha * log_prob - value).mean(), log_prob
 
 
-def alpha_loss(agent: Agent, log_prob: Tensor, actions: int) -> Tensor:
-    """Its gradient lowers alpha while the entropy is above -1 for each action dimension."""
-    return agent.log_alpha.exp() * (actions - log_prob.detach().mean())
+def alpha_loss(agent: Agent, log_prob: Tensor, target_entropy: Tensor) -> Tensor:
+    """Its gradient lowers alpha while the policy's entropy is above the target."""
+    return agent.log_alpha.exp() * (-log_prob.detach().mean() - target_entropy)
 
 
 @torch.no_grad()
@@ -549,7 +548,8 @@ def update(
         agent.standardise.observe(batch.observation)
         if args.scale_rewards:
             agent.reward_scale.observe(batch)
-        scale, gamma = agent.reward_scale.value, discount(agent.critic_optimiser.steps, args)
+        scale = agent.reward_scale.value
+        gamma, entropy = schedule(agent.critic_optimiser.steps, args)
         batch = batch._replace(reward=batch.reward / scale)
         metrics = {"losses/alpha": agent.alpha}
         target = baseline_target(agent, batch, next_noise, gamma, adversary, args)  # baselines
@@ -569,11 +569,11 @@ def update(
         agent.actor_optimiser.minimise(loss)
         metrics["losses/actor_loss"] = loss
         if args.autotune:
-            agent.alpha_optimiser.minimise(alpha_loss(agent, log_prob, batch.action.shape[1]))
-        # The saved actor is an average, which is steadier: at most of the last tenth of the run.
-        rate = (10 / agent.actor_optimiser.steps).clamp(args.average_rate, 1)
-        follow(agent.average_actor, agent.actor, rate)
+            agent.alpha_optimiser.minimise(alpha_loss(agent, log_prob, entropy * noise.shape[1]))
 
+    # The saved actor is an average, which is steadier: at most of the last tenth of the run.
+    rate = (10 / agent.critic_optimiser.steps).clamp(args.average_rate, 1)
+    follow(agent.average_actor, agent.actor, rate)
     agent.target_critics.level.lerp_(agent.critics.level, args.tau)
     follow(agent.target_critics, agent.critics, args.tau)
     metrics = {name: scale * value.detach() for name, value in metrics.items()}  # the task's units
@@ -661,7 +661,7 @@ def check_args(args: Args) -> None:
     check_ranges(args, total_timesteps=1e12, buffer_size=1e10, checkpoint_every=1e12)
     check_ranges(args, batch_size=65536, hidden_size=8192, threads=1024)
     check_ranges(args, updates_per_step=1000, policy_frequency=1000)
-    for name in ("seed", "learning_starts", "horizon_updates", "eval_episodes"):
+    for name in ("seed", "learning_starts", "early_updates", "eval_episodes"):
         value, flag = getattr(args, name), "--" + name.replace("_", "-")
         require(0 <= value < 2**32, f"{flag} must be from 0 to {2**32 - 1}, not {value}")
     require(not args.cuda or torch.cuda.is_available(), "--cuda was given, but torch finds no GPU")
@@ -916,7 +916,10 @@ def train(args: Args) -> Agent:
     set_up_torch(args)
     device = "cuda" if args.cuda else "cpu"
     env = envs.make_env(args.env_id, args.env_kwargs)
-    args = dataclasses.replace(args, gamma=args.gamma or default_discount(env))
+    total = args.total_timesteps or getattr(env.unwrapped, "default_timesteps", 100_000)
+    args = dataclasses.replace(
+        args, gamma=args.gamma or default_discount(env), total_timesteps=total
+    )
     if args.algo == "dr":  # DR-SAC
         env = DomainRandomisation(env, args)
     check_outputs(args, env)
@@ -950,7 +953,7 @@ def train(args: Args) -> Agent:
 
         with deferred_signals() as signals, Progress(step, args) as progress:
             fast_learn = compiled(learn, args, signals)
-            while step < args.total_timesteps and not signals:
+            while step < total and not signals:
                 step = progress.step = step + 1
 
                 # Act, and store the transition.
@@ -988,7 +991,7 @@ def train(args: Args) -> Agent:
                     run.log(step, totals | {"charts/episodic_length": len(episode.actions)})
                 if step % 500 == 0:
                     run.log(step, losses | {"charts/SPS": progress.show()})
-                if step % args.checkpoint_every == 0 and step < args.total_timesteps:
+                if step % args.checkpoint_every == 0 and step < total:
                     save()
             save()
 

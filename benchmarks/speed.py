@@ -127,7 +127,7 @@ def quality(
 
 def endurance(core: int = 1) -> None:
     """Speed and memory over ten times the default length."""
-    flags = {"env_id": "HalfCheetah-v5", "seed": 21, "total_timesteps": 10 * Args.total_timesteps}
+    flags = {"env_id": "HalfCheetah-v5", "seed": 21, "total_timesteps": 10**6}
     rows = timed_rows("ours", [core], False, **flags)
     kept = (row for row in rows if "charts/SPS" in row and row["global_step"] % 50_000 == 0)
     save(

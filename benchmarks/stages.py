@@ -94,6 +94,7 @@ class Stage:
     seeds: tuple[int, ...]
     eval_grid: str
     eval_episodes: int
+    steps: dict[str, int] = field(default_factory=lambda: STEPS)  # other tasks have their default
 
     def rows(self) -> Rows:
         if (ROOT / "results" / self.name / "runs.csv").exists():
@@ -118,13 +119,18 @@ class Stage:
                 Rows(*joined).write(ROOT / "results" / self.name)
 
     def run(self, variants: Iterable[Variant], seeds: Iterable[int]) -> None:
-        """Train the runs that have no rows yet, one on each core, and a seed at a time."""
+        """Train every variant with every seed, a seed at a time."""
+        self.run_cases((one, seed) for seed, one in itertools.product(seeds, variants))
+
+    def run_cases(self, cases: Iterable[tuple[Variant, int]]) -> None:
+        """Train the runs that have no rows yet, one on each core."""
         done, planned = self.rows().runs, {}
-        for seed, one in itertools.product(seeds, variants):
+        for one, seed in cases:
             if seed not in set(one.among(done).seed):
                 settings = [f"{name}={' '.join(words(value))}" for name, value in one.flags.items()]
                 wanted = {"eval_grid": self.eval_grid, "eval_episodes": self.eval_episodes}
-                wanted["total_timesteps"] = STEPS[one.env_id]
+                if one.env_id in self.steps:
+                    wanted["total_timesteps"] = self.steps[one.env_id]
                 case = [one.env_id], [one.algo], [seed], settings
                 (job,) = jobs.plan(ROOT / "runs" / self.name, *case, wanted, track=False)
                 planned[job.run_dir] = job

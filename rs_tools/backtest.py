@@ -27,6 +27,7 @@ SHORTEST, LONGEST = 56, 20_000
 MARKER = "backtest.json"
 # A few hundred days are soon learned by heart, so the networks are small and the actor is slow.
 TRAINING = {"env-id": ENV_ID, "eval-episodes": 1, "hidden-size": 32, "policy-lr": 5e-5}
+TRAINING |= {"policy-frequency": 1}
 ADVERSARY = {"context-radius": 0.1, "softmin-temperature": 0.1}
 
 

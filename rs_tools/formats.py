@@ -1,7 +1,7 @@
 """The run folder's formats, and the one place where an earlier one becomes today's.
 
 2   version 0.2 (commit 2fb1043)
-3   adds the growing horizon, the reward scale and the average actor
+3   adds the early phase, the reward scale and the average actor
 """
 
 from pathlib import Path
@@ -13,7 +13,7 @@ from envs_context import require
 
 FORMAT = 3
 # With these settings today's learner is format 2's, so a run goes on as it began.
-FORMAT_2_SETTINGS = {"horizon_updates": 0, "scale_rewards": False, "average_rate": 1.0}
+FORMAT_2_SETTINGS = {"early_updates": 0, "scale_rewards": False, "average_rate": 1.0}
 
 
 def check_format(saved: dict[str, Any], path: Path) -> None:

@@ -1,4 +1,4 @@
-"""The growing horizon, the reward scale and the average actor."""
+"""The early updates, the reward scale and the average actor."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,14 @@ from rs_tools.policy import load_policy
 
 
 def discounts(updates, **settings):
-    return [rs.discount(torch.tensor(n), rs.Args(**settings)).item() for n in updates]
+    args = rs.Args(**{"total_timesteps": 100_000} | settings)
+    return [rs.schedule(torch.tensor(n), args)[0].item() for n in updates]
+
+
+@pytest.mark.parametrize("early_updates, expected", [(20_000, [0, 0, -1]), (0, [-1, -1, -1])])
+def test_entropy_target_is_higher_in_the_early_updates_alone(early_updates, expected):
+    args = rs.Args(gamma=0.99, total_timesteps=100_000, early_updates=early_updates)
+    assert [rs.schedule(torch.tensor(n), args)[1] for n in (0, 19_999, 20_000)] == expected
 
 
 def test_horizon_grows_geometrically_from_twenty_steps():
@@ -34,7 +41,7 @@ def test_run_of_any_length_spends_its_last_third_at_gamma(updates_per_step):
 
 @pytest.mark.parametrize("compiled", [False, True])
 def test_horizon_goes_on_from_where_a_run_stopped(compiled):
-    settings = {"horizon_updates": 30, "compile": compiled}
+    settings = {"early_updates": 30, "compile": compiled}
     train(run_dir="whole", total_timesteps=200, **settings)
     with pytest.raises(ZeroDivisionError), pytest.MonkeyPatch.context() as patch:
         save = rs.Run.save
