@@ -12,14 +12,17 @@ train: $(VENV)/installed
 test: $(VENV)/installed
 	$(BIN)/python -m pytest
 
-# Trains whatever has no rows in results/, and prints the tables of docs/results.md.
+# Trains whatever has no rows in results/, and prints the tables of docs/results.md and docs/method.md.
 reproduce: $(VENV)/installed
-	$(BIN)/python benchmarks/qualify.py
-	$(BIN)/python benchmarks/tune.py
-	$(BIN)/python benchmarks/defaults.py
-	$(BIN)/python benchmarks/compare.py
-	$(BIN)/python benchmarks/replicate.py
-	$(BIN)/python benchmarks/ablate.py
+	$(BIN)/python experiments/reliability.py
+	$(BIN)/python experiments/learner.py
+	$(BIN)/python experiments/units.py
+	$(BIN)/python experiments/qualify.py
+	$(BIN)/python experiments/tune.py
+	$(BIN)/python experiments/defaults.py
+	$(BIN)/python experiments/compare.py
+	$(BIN)/python experiments/replicate.py
+	$(BIN)/python experiments/ablate.py
 	$(BIN)/python -m rs_tools.report results/test --out runs/report
 
 # Times our trainers beside SBX and Stable-Baselines3. MEASURE is a command of speed.py.

@@ -7,8 +7,8 @@ The context contract, which `python -m rs_tools.contract ENV_ID` checks:
 3. The context has its own random stream, so all policies meet the same contexts.
 
 Disturbances are constructor keywords. `env.disturbance_grids`, if a task has it, maps "validation"
-and "test" to lists of cells, each a dict of such keywords. `env.default_gamma`, if it has one, is
-the discount that suits plain SAC there. docs/tasks.md defines the four tasks.
+and "test" to lists of cells, each a dict of such keywords. docs/own-task.md lists the other
+optional attributes, and docs/tasks.md defines the four tasks.
 """
 
 import contextlib
@@ -29,7 +29,6 @@ import gymnasium as gym
 import mujoco
 import numpy as np
 from gymnasium.spaces import Box
-lazy import imageio
 
 Settings = dict[str, bool | int | float | str]  # keywords for a task's constructor
 Policy = Callable[[np.ndarray], np.ndarray]  # raw observation -> action in the task's own units
@@ -57,8 +56,6 @@ def grid(**axes: Sequence[float | str]) -> list[Settings]:
 
 
 # ---- Recorded contexts ----
-
-
 @functools.cache
 def shipped_demand() -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """The dates and values of each series in `context_data/`, by name."""
@@ -103,8 +100,6 @@ def seasons(times: np.ndarray, series: str) -> tuple[int, int]:
 
 
 # ---- The tasks ----
-
-
 class RobotTask(gym.Env):
     """A stock Gymnasium robot beside a moving object, whose speed or position is the context."""
 
@@ -121,6 +116,7 @@ class RobotTask(gym.Env):
         self.dt = float(self.robot.dt)  # seconds in a step
         self.metadata = self.metadata | {"render_fps": round(1 / self.dt)}
         self.action_space = self.robot.action_space
+        self.context_range = self.context_space.low.item(), self.context_space.high.item()
         size = self.robot.observation_space.shape[0] + 2  # one more entry of s, and z
         self.observation_space = Box(-np.inf, np.inf, (size,), np.float64)
 
@@ -129,10 +125,6 @@ class RobotTask(gym.Env):
         super().reset(seed=seed)
         self.context = self.np_random.uniform(*self.context_range)
         return self.robot.reset(seed=int(self.np_random.integers(2**31)))[0]
-
-    @functools.cached_property
-    def context_range(self) -> tuple[float, float]:
-        return self.context_space.low.item(), self.context_space.high.item()
 
     def draw_context(self, mean: float, deviation: float) -> float:
         low, high = self.context_range
@@ -206,11 +198,9 @@ class CruiseControl(RobotTask):
         self.log = None
         if series is not None:
             times, speeds = read_series(series)
-            seconds = (times - times[0]) / (
-                np.timedelta64(1, "s") if times.dtype.kind == "M" else 1
-            )
+            second = np.timedelta64(1, "s") if times.dtype.kind == "M" else 1
             require(speeds.any(), f"the speed in {series} is 0 throughout")
-            self.log = seconds, speeds * self.context_range[1] / speeds.max()
+            self.log = (times - times[0]) / second, speeds * self.context_range[1] / speeds.max()
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
         body = self.start(seed)
@@ -254,14 +244,11 @@ class CruiseControl(RobotTask):
         x = self.robot.data.qpos[0]
         car = x + self.robot.model.geom_rbound[1] + self.gap + 0.9  # the gap starts at the torso
         wheels = itertools.product((car - 0.55, car + 0.55), (-0.35, 0.35), [0.2])
-        return self.draw(
-            {"lookat": (x + 3.7, 0, 0.9), "distance": 6.2, "elevation": -10, "azimuth": 90},
-            [
-                shape("BOX", (car, 0, 0.45), (0.9, 0.4, 0.2), 0.84, 0.37, 0, 1),
-                shape("BOX", (car - 0.1, 0, 0.8), (0.45, 0.36, 0.16), 0.6, 0.8, 0.9, 1),
-                *(shape("SPHERE", wheel, (0.2, 0.2, 0.2), 0.3, 0.3, 0.3, 1) for wheel in wheels),
-            ],
-        )
+        body = shape("BOX", (car, 0, 0.45), (0.9, 0.4, 0.2), 0.84, 0.37, 0, 1)
+        cabin = shape("BOX", (car - 0.1, 0, 0.8), (0.45, 0.36, 0.16), 0.6, 0.8, 0.9, 1)
+        tyres = (shape("SPHERE", wheel, (0.2, 0.2, 0.2), 0.3, 0.3, 0.3, 1) for wheel in wheels)
+        camera = {"lookat": (x + 3.7, 0, 0.9), "distance": 6.2, "elevation": -10, "azimuth": 90}
+        return self.draw(camera, [body, cabin, *tyres])
 
 
 class AntCross(RobotTask):
@@ -284,14 +271,9 @@ class AntCross(RobotTask):
     LINE, REACH = 4.0, 0.6  # the line's x, and how near the torso's centre may come (m)
 
     def __init__(self, mu: float = 0.0, sigma: float = 0.3, render_mode: str | None = None) -> None:
-        super().__init__(
-            "Ant-v5",
-            mu,
-            sigma,
-            render_mode,
-            include_cfrc_ext_in_observation=False,
-            exclude_current_positions_from_observation=False,
-        )
+        seen = {"include_cfrc_ext_in_observation": False}
+        seen |= {"exclude_current_positions_from_observation": False}
+        super().__init__("Ant-v5", mu, sigma, render_mode, **seen)
         self.observation_space = Box(-np.inf, np.inf, (30,), np.float64)  # x gives way to the line
 
     def observe(self, body: np.ndarray) -> np.ndarray:
@@ -322,16 +304,11 @@ class AntCross(RobotTask):
 
     def render(self) -> Any:
         x, y = self.robot.data.qpos[:2]
-        radius = self.REACH - 0.25  # less the torso's
-        return self.draw(
-            {"lookat": (x + 1.5, y, 0.3), "distance": 6.5, "elevation": -35, "azimuth": 70},
-            [
-                shape("BOX", (self.LINE, 0, 0), (0.04, 2, 0.01), 0.94, 0.89, 0.26, 1),
-                shape(
-                    "CYLINDER", (self.LINE, self.context, 0.5), (radius, radius, 0.5), 1, 0.4, 0, 1
-                ),
-            ],
-        )
+        size = (self.REACH - 0.25, self.REACH - 0.25, 0.5)  # less the torso's radius
+        line = shape("BOX", (self.LINE, 0, 0), (0.04, 2, 0.01), 0.94, 0.89, 0.26, 1)
+        obstacle = shape("CYLINDER", (self.LINE, self.context, 0.5), size, 1, 0.4, 0, 1)
+        camera = {"lookat": (x + 1.5, y, 0.3), "distance": 6.5, "elevation": -35, "azimuth": 70}
+        return self.draw(camera, [line, obstacle])
 
 
 class Inventory(gym.Env):
@@ -456,28 +433,16 @@ class Inventory(gym.Env):
         return self.observe(), sum(rewards.values()), False, over, info | rewards
 
 
-for name, task, steps, defaults in (
-    (
-        "HalfCheetah-acc",
-        "CruiseControl",
-        CruiseControl.STEPS,
-        {"robot_id": "HalfCheetah-v5", "frame_skip": 5, "top_speed": 4.0},
-    ),
-    (
-        "Hopper-acc",
-        "CruiseControl",
-        CruiseControl.STEPS,
-        {"robot_id": "Hopper-v5", "frame_skip": 16, "top_speed": 2.0},
-    ),
-    ("Ant-cross", "AntCross", 200, {}),
-    ("Inventory", "Inventory", None, {}),
+for name, robot in (
+    ("HalfCheetah-acc", {"robot_id": "HalfCheetah-v5", "frame_skip": 5, "top_speed": 4.0}),
+    ("Hopper-acc", {"robot_id": "Hopper-v5", "frame_skip": 16, "top_speed": 2.0}),
 ):
-    gym.register(name, f"envs_context:{task}", max_episode_steps=steps, kwargs=defaults)
+    gym.register(name, CruiseControl, max_episode_steps=CruiseControl.STEPS, kwargs=robot)
+gym.register("Ant-cross", AntCross, max_episode_steps=200)
+gym.register("Inventory", Inventory)
 
 
 # ---- Building, running and scoring any task ----
-
-
 def make_env(env_id: str, settings: Mapping[str, Any]) -> gym.Env:
     """Build a task that SAC can learn, or say why not. `module:Id` may name a local file."""
     if ":" in env_id and os.getcwd() not in sys.path:
@@ -499,48 +464,77 @@ def make_env(env_id: str, settings: Mapping[str, Any]) -> gym.Env:
     return env if flat else gym.wrappers.FlattenObservation(env)
 
 
-def context_space(env: gym.Env) -> Box:
-    """The task's context set Z, through any wrappers."""
-    name = env.spec.id if env.spec else "the task"
-    require(env.has_wrapper_attr("context_space"), f"{name} has no context (no `context_space`)")
-    space = env.get_wrapper_attr("context_space")
+def declared(env: gym.Env, name: str, default: Any = None) -> Any:
+    """One of a task's optional attributes, through any wrappers."""
+    return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else default
+
+
+def context_set(env: gym.Env) -> np.ndarray:
+    """Z, as its lowest and its highest corner."""
+    name, space = env.spec.id if env.spec else "the task", declared(env, "context_space")
+    require(space is not None, f"{name} has no context (no `context_space`)")
     fits = isinstance(space, Box) and space.is_bounded() and len(space.shape) == 1
     fits = fits and 0 < space.shape[0] <= gym.spaces.flatdim(env.observation_space)
     require(fits, f"{name}'s context_space must be a finite 1-D Box that fits in the observation")
-    return space
+    return np.stack([space.low, space.high])
 
 
-def grid_cells(env: gym.Env, name: str) -> list[Settings]:
-    """The cells of the "validation" or "test" grid; none if the task declares no grids."""
-    if not env.has_wrapper_attr("disturbance_grids"):
-        return []
-    grids = env.get_wrapper_attr("disturbance_grids")
+def default_gamma(env: gym.Env) -> float:
+    """The task's own; or 1.6 seconds ahead, to see a fall coming, but always 50 to 200 steps."""
+    dt = declared(env, "dt")
+    usual = round(1 - min(max(dt / 1.6, 1 / 200), 1 / 50), 4) if isinstance(dt, float) else 0.99
+    gamma = declared(env, "default_gamma", usual)
+    fits = isinstance(gamma, float | int) and 0 < gamma <= 1
+    require(fits, f"the task's default_gamma must be a float in (0, 1], not {gamma!r}")
+    return float(gamma)
+
+
+def describe(env: gym.Env) -> dict[str, Any]:
+    """What a trained agent takes for granted about its task."""
+    boxes = {"action bounds": env.action_space, "context set": declared(env, "context_space")}
+    ends = {k: [v.low.tolist(), v.high.tolist()] for k, v in boxes.items() if isinstance(v, Box)}
+    return ends | {"number of observations": env.observation_space.shape[0]}
+
+
+def rescale(action: np.ndarray, env: gym.Env) -> np.ndarray:
+    """From [-1, 1] to the task's own bounds."""
+    space = env.action_space
+    scaled = space.low + (action.reshape(space.shape) + 1) / 2 * (space.high - space.low)
+    return np.minimum(scaled, space.high).astype(space.dtype)
+
+
+def grid_cells(env_id: str, settings: Settings, name: str) -> list[Settings]:
+    """The cells of the "validation" or "test" grid, if the task has grids. Each one builds."""
+    with make_env(env_id, settings) as env:
+        grids = declared(env, "disturbance_grids", {name: []})
     require(name in grids, f"the task's disturbance_grids has no {name!r} grid")
+    for cell in grids[name]:
+        make_env(env_id, settings | cell).close()
     return list(grids[name])
 
 
 class Episode:
-    """An episode in progress. Its seed and actions determine it, so it is saved as just those."""
+    """An episode in progress, from step number `first`. Its seed and actions determine it."""
 
-    def __init__(self, env: gym.Env, seed: int, actions: Iterable[np.ndarray] = ()) -> None:
-        self.env, self.seed = env, seed
-        self.actions: list[np.ndarray] = []
+    def __init__(self, env: gym.Env, seed: int, actions: Iterable = (), first: int = 1) -> None:
+        self.env, self.seed, self.first, self.actions = env, seed, first, list[np.ndarray]()
         self.total_reward, self.terminated, self.over = 0.0, False, False
         self.see(*env.reset(seed=seed))
         for action in actions:
             if not self.over:
                 self.step(action)
 
-    def see(self, observation: np.ndarray, info: dict[str, Any]) -> None:
+    def see(self, observation: np.ndarray, info: dict[str, Any], reward: float = 0.0) -> None:
         self.observation, self.info = np.array(observation), info  # a task may reuse its array
-        require(np.isfinite(self.observation).all(), "the task's observation is NaN or infinite")
+        where = f"at step {self.first + max(len(self.actions) - 1, 0)}, the task's"
+        require(np.isfinite(self.observation).all(), f"{where} observation is NaN or infinite")
+        require(math.isfinite(reward), f"{where} reward is NaN or infinite")
 
     def step(self, action: np.ndarray) -> float:
         """Take an action and return its reward."""
         self.actions.append(action.copy())
         observation, reward, terminated, truncated, info = self.env.step(action)
-        self.see(observation, info)
-        require(math.isfinite(reward), "the task's reward is NaN or infinite")
+        self.see(observation, info, reward)
         self.total_reward += float(reward)
         self.terminated, self.over = bool(terminated), bool(terminated or truncated)
         return float(reward)
@@ -556,10 +550,11 @@ def play(env: gym.Env, policy: Policy, index: int) -> Iterator[Episode]:
 
 
 def evaluate(
-    policy: Policy, env_id: str, settings: Settings, name: str, cells: list[Settings], episodes: int
+    policy: Policy, env_id: str, settings: Settings, grid: str | list[Settings], episodes: int
 ) -> list[dict[str, Any]]:
-    """A row for each episode in the nominal setting, and in each cell of the grid called `name`."""
-    rows = []
+    """A row for each episode in the nominal setting and in each cell, of a named grid or a list."""
+    cells = grid_cells(env_id, settings, grid) if isinstance(grid, str) else grid
+    name, rows = grid if isinstance(grid, str) else "custom", []
     for label, cell in [("nominal", {}), *((name, cell) for cell in cells)]:
         with make_env(env_id, settings | cell) as env:
             for index in range(episodes):
@@ -567,7 +562,7 @@ def evaluate(
                 row = {"grid": label, "cell": json.dumps(cell), "episode": index}
                 row |= {"return": episode.total_reward, "length": len(episode.actions)}
                 known = {key: float(episode.info[key]) for key in OUTCOMES if key in episode.info}
-                rows.append(row | dict.fromkeys(OUTCOMES, "") | known)
+                rows.append(row | dict.fromkeys(OUTCOMES) | known)
     return rows
 
 
@@ -602,24 +597,3 @@ def write_rows(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
         writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)
-
-
-def film(policy: Policy, env_id: str, settings: Settings, path: Path | None) -> None:
-    """Save one episode as a video. Without a path, only check that filming works here."""
-    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
-        os.environ.setdefault("MUJOCO_GL", "egl")
-    with make_env(env_id, settings) as env:
-        require("rgb_array" in env.metadata.get("render_modes", ()), f"{env_id} draws no picture")
-    with make_env(env_id, settings | {"render_mode": "rgb_array"}) as env:
-        env.reset(seed=0)
-        try:
-            env.render()
-        except Exception as error:  # each OpenGL back end fails in its own way
-            sys.unraisablehook = lambda _: None  # and the half-built viewer fails again when freed
-            advice = "without a display, install EGL: apt-get install libegl1 libgl1-mesa-dri"
-            raise RunError(f"cannot render {env_id} ({error}); {advice}") from error
-        if path is not None:
-            fps = env.metadata.get("render_fps") or 30
-            with imageio.get_writer(path, fps=fps, macro_block_size=2) as video:
-                for _ in play(env, policy, 0):
-                    video.append_data(np.asarray(env.render()))

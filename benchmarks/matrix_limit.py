@@ -32,11 +32,13 @@ class Products(TorchDispatchMode):
 
 
 def main(size: int, threads: int, /) -> None:
-    args = sac.Args(hidden_size=size, batch_size=size, threads=threads, gamma=0.99)
-    sac.set_up_torch(args)
-    agent, buffer = sac.Agent(11, 3, args), sac.ReplayBuffer(1, 11, 3, "cpu")
+    torch.set_num_threads(threads)
+    args = sac.Args(hidden_size=size, gamma=0.99, total_timesteps=10**6)
+    agent = sac.Agent(11, 3, args)
+    batch = sac.Batch(*(torch.rand(size, *shape) for shape in ([11], [3], [], [], [11])))
     with Products() as products:
-        sac.update(agent, buffer.unpack(torch.randn(size, sum(buffer.widths))), True, None, args)
+        for gradients in (sac.critic_gradients, sac.actor_gradients):
+            gradients(agent, batch, torch.randn(size, 3), args)
 
     def multiply() -> None:
         for left, right in products.operands:

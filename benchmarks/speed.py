@@ -30,7 +30,8 @@ from summary import LAST_EPISODES, RESULTS, SBX_STEPS, goals
 from torch.backends.cpu import get_cpu_capability
 
 sys.path.insert(0, str(ROOT))
-from rs_tools.tables import METHODS
+from rs_tools.report.tables import METHODS
+from rs_tools.sweep import trainers
 from sac_baselines import Args
 
 Contender = Literal["sbx", "sbx-matched", "ours"]
@@ -139,6 +140,7 @@ def steps_per_second(program: str, cores: list[int], **flags: Any) -> float:
     """The rate over about four seconds of learning, once compiling is well over."""
     if program not in ("sbx", "sb3"):
         flags |= {"threads": len(cores), "learning_starts": 100}  # the peers' warm-up
+        flags |= {"policy_frequency": 1} if "batch_size" in flags else {}  # and their updates
     with closing(timed_rows(program, cores, seed=1, total_timesteps=10**6, **flags)) as rows:
         first = next(row for row in rows if row["global_step"] > 300)
         last = next(row for row in rows if row["seconds"] > first["seconds"] + 4)
@@ -219,20 +221,23 @@ def waits(rounds: int = 3) -> None:
         rows.append({"command": name, "seconds": round(time.perf_counter() - start, 2)})
         print(rows[-1], flush=True)
 
+    def train(steps: int, **flags: Any) -> list[str]:
+        return trainers.command("rs", {"total_timesteps": steps, "eval_episodes": 0} | flags)[1:]
+
     with tempfile.TemporaryDirectory() as scratch:
         log = write_a_million_rows(Path(scratch, "log.csv"))
-        train = ["rs_sac_continuous.py", "--eval-episodes", "0", "--total-timesteps"]
-        full = ["--env-id", "HalfCheetah-acc", "--run-dir", f"{scratch}/full"]
-        full += ["--buffer-size", "1000000", "--learning-starts", "2000000"]
-        clock("set-up", *train, "1000000", *full, "--checkpoint-every", "1000000")
-        clock("set-up", *train, "30000", "--run-dir", f"{scratch}/hopper", "--eval-episodes", "10")
+        full = {
+            "env_id": "HalfCheetah-acc",
+            "run_dir": f"{scratch}/full",
+            "checkpoint_every": 10**6,
+        }
+        clock("set-up", *train(10**6, **full, learning_starts=2 * 10**6))
+        clock("set-up", *train(30_000, run_dir=f"{scratch}/hopper", eval_episodes=10))
         for number in range(rounds):
             clock("--help", "rs_sac_continuous.py", "--help")
-            first = [str(Args().learning_starts), "--run-dir", f"{scratch}/{number}"]
-            clock("start, first gradient step, save and exit", *train, *first)
-            clock(
-                "resume and save a full buffer of 1,000,000", *train, "1000000", *full, "--resume"
-            )
+            first = train(Args.learning_starts, run_dir=f"{scratch}/{number}")
+            clock("start, first gradient step, save and exit", *first)
+            clock("resume and save a full buffer of 1,000,000", *train(10**6, **full, resume=True))
             clock(
                 "evaluate Hopper-acc's validation grid",
                 "-m",

@@ -10,17 +10,22 @@ from collections.abc import Generator, Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-PEERS_PYTHON = ROOT / "benchmarks/peers/.venv/bin/python"
-PROGRAMS = {
-    "ours": ["sac_baselines.py", "--algo", "sac", "--eval-episodes", "0"],
-    "eager": ["sac_baselines.py", "--algo", "sac", "--eval-episodes", "0", "--no-compile"],
-    "rs": ["rs_sac_continuous.py", "--eval-episodes", "0"],
-    "dr": ["sac_baselines.py", "--algo", "dr", "--eval-episodes", "0"],
-    "pr": ["sac_baselines.py", "--algo", "pr", "--eval-episodes", "0"],
-    "sc": ["sac_baselines.py", "--algo", "sc", "--eval-episodes", "0"],
-    "sbx": ["benchmarks/peers/train.py", "--library", "sbx"],
-    "sb3": ["benchmarks/peers/train.py", "--library", "stable_baselines3"],
-}
+sys.path.insert(0, str(ROOT))
+from rs_tools.sweep import trainers
+
+PEERS = {"sbx": "sbx", "sb3": "stable_baselines3"}
+
+
+def command(program: str, flags: dict[str, object]) -> list[str]:
+    """A program is a peer, one of our methods, "ours" (SAC) or "eager" (SAC, not compiled)."""
+    if program not in PEERS:
+        algo = program if program in trainers.ALGOS else "sac"
+        return trainers.command(algo, flags | {"eval_episodes": 0, "compile": program != "eager"})
+    python = ROOT / "benchmarks/peers/.venv/bin/python"
+    if not python.exists():
+        sys.exit("error: the peers are not installed: run `make benchmark`")
+    words = trainers.spell(flags | {"library": PEERS[program]})
+    return [str(python), str(ROOT / "benchmarks/peers/train.py"), *words]
 
 
 def timed_rows(
@@ -30,21 +35,15 @@ def timed_rows(
 
     `cold` gives the process an empty compile cache. Closing the generator ends the process.
     """
-    script, *words = PROGRAMS[program]
-    python = PEERS_PYTHON if script.startswith("benchmarks/peers/") else Path(sys.executable)
-    if not python.exists():
-        sys.exit("error: the peers are not installed: run `make benchmark`")
-    for name, value in flags.items():
-        words += ["--" + name.replace("_", "-"), str(value)]
     with tempfile.TemporaryDirectory() as scratch:
         log, output = Path(scratch, "run/metrics.jsonl"), Path(scratch, "output.txt")
         # Inductor keeps its precompiled headers under TMPDIR, whatever its cache folder is.
         caches = {"TORCHINDUCTOR_CACHE_DIR": f"{scratch}/cache", "TMPDIR": scratch} if cold else {}
-        pinned = ["taskset", "-c", ",".join(map(str, cores)), str(python), str(ROOT / script)]
+        pinned = ["taskset", "-c", ",".join(map(str, cores))]
         start = time.perf_counter()
         with output.open("w") as sink:
             process = subprocess.Popen(
-                [*pinned, *words, "--run-dir", str(log.parent)],
+                pinned + command(program, flags | {"run_dir": log.parent}),
                 cwd=scratch,
                 env=os.environ | caches,
                 stdout=sink,

@@ -1,1 +1,1 @@
-"""Tools that work on run folders. They start the trainers as processes and never import torch."""
+"""Tools that work on run folders. They start the trainers as processes, and need no torch."""

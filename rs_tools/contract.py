@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import gymnasium as gym
 import numpy as np
 
-from envs_context import Episode, Settings, context_space, grid_cells, make_env, require
+from envs_context import Episode, Settings, context_set, grid_cells, make_env, require
 from rs_tools import cli
 
 
@@ -26,7 +26,7 @@ def check_contract(build: Callable[[], gym.Env], trials: int = 20) -> None:
 
 def check_context_stream(env: gym.Env, seed: int, actions: list[np.ndarray]) -> None:
     """The observation ends in a point of Z, which the seed alone decides."""
-    space = context_space(env)
+    low, high = context_set(env)
 
     def contexts(actions: list[np.ndarray]) -> np.ndarray:
         episode = Episode(env, seed)
@@ -34,11 +34,11 @@ def check_context_stream(env: gym.Env, seed: int, actions: list[np.ndarray]) -> 
         while actions and not episode.over:
             episode.step(actions.pop())
             seen.append(episode.observation)
-        return np.array(seen)[:, -space.shape[0] :]
+        return np.array(seen)[:, -len(low) :]
 
     one, again, other = contexts(actions[:]), contexts(actions[:]), contexts(actions[::-1])
     require(np.array_equal(one, again), "the seed given to reset does not decide the contexts")
-    inside = np.allclose(one, one.clip(space.low, space.high))
+    inside = np.allclose(one, one.clip(low, high))
     require(inside, "the observation's last entries leave context_space")
     steps = min(len(one), len(other))
     require(np.array_equal(one[:steps], other[:steps]), "the context depends on the actions")
@@ -46,7 +46,7 @@ def check_context_stream(env: gym.Env, seed: int, actions: list[np.ndarray]) -> 
 
 def check_swap(env: gym.Env, seed: int, actions: list[np.ndarray]) -> int:
     """Repeat an episode's last step with other values of z'. Returns how many were tried."""
-    size, swaps = context_space(env).shape[0], 0
+    size, swaps = context_set(env).shape[1], 0
     *lead_up, last = Episode(env, seed, actions).actions
     expected = Episode(env, seed, lead_up)
     expected_reward = expected.step(last)
@@ -64,11 +64,11 @@ def check_swap(env: gym.Env, seed: int, actions: list[np.ndarray]) -> int:
 
 def diverted_episodes(env: gym.Env, seed: int, actions: list[np.ndarray]) -> Iterator[Episode]:
     """Replays of an episode, each set up so that its next step may draw a different z'."""
-    task, space = env.unwrapped, context_space(env)
+    task, (low, high) = env.unwrapped, context_set(env)
     if hasattr(task, "next_context"):
         Episode(env, seed)
         scalar = np.isscalar(task.next_context())
-        for context in (space.low, space.high, (space.low + space.high) / 2):
+        for context in (low, high, (low + high) / 2):
             value = context.item() if scalar else context.copy()
             episode = Episode(env, seed, actions)
             vars(task)["next_context"] = lambda value=value: value
@@ -90,9 +90,8 @@ def main(env_id: str, /, env_kwargs: Settings | None = None) -> None:
     """
     settings = env_kwargs or {}
     check_contract(lambda: make_env(env_id, settings))
-    with make_env(env_id, settings) as env:
-        for cell in grid_cells(env, "validation") + grid_cells(env, "test"):
-            make_env(env_id, settings | cell).close()
+    for name in ("validation", "test"):
+        grid_cells(env_id, settings, name)
     print(f"{env_id} keeps the context contract.")
 
 

@@ -14,7 +14,8 @@ import pandas as pd
 import envs_context as envs
 from envs_context import require
 from rs_tools import cli
-from rs_tools.run_folder import read_config, read_policy
+from rs_tools.runs.folder import read_config, read_policy
+lazy from rs_tools.runs.video import film
 
 
 def parse_cell(text: str) -> envs.Settings:
@@ -62,16 +63,16 @@ def main(
     args = read_config(run_dir)["args"]
     env_id, settings = args["env_id"], args["env_kwargs"]
 
+    chosen = [parse_cell(cell) for cell in cells or ()]
     with envs.make_env(env_id, settings) as env:
         policy = read_policy(run_dir, env)
-        chosen = [parse_cell(cell) for cell in cells] if cells else envs.grid_cells(env, grid)
         for cell in chosen:
             with envs.make_env(env_id, settings | cell) as other:
                 same = other.observation_space.shape == env.observation_space.shape
                 require(same, f"the cell {cell} changes the number of observations")
     if video:
-        envs.film(policy, env_id, settings | (chosen[0] if cells else {}), video)
-    rows = envs.evaluate(policy, env_id, settings, "custom" if cells else grid, chosen, episodes)
+        film(policy, env_id, settings | (chosen[0] if chosen else {}), video)
+    rows = envs.evaluate(policy, env_id, settings, chosen or grid, episodes)
     if out:
         envs.write_rows(out, rows)
 

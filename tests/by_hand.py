@@ -8,30 +8,27 @@ def weights(module):
     return {name: value.double().numpy() for name, value in module.state_dict().items()}
 
 
-def activate(x):
-    return (x / np.sqrt(np.mean(x**2) + 1e-5)).clip(0)
+def network(w, name, x):
+    for layer in (f"{name}.0", f"{name}.3"):
+        x = w[f"{layer}.weight"] @ x + w[f"{layer}.bias"]
+        x = (x / np.sqrt(np.mean(x**2) + 1e-5)).clip(0)
+    return w[f"{name}.6.weight"] @ x + w[f"{name}.6.bias"]
 
 
 def policy(actor, observation, noise):
     w = weights(actor)
     x = (np.asarray(observation, float) - w["standardise.mean"]) / w["standardise.std"]
-    for layer in ("first", "second"):
-        x = activate(w[f"{layer}.weight"] @ x + w[f"{layer}.bias"])
-    mean, spread = np.split(w["head.weight"] @ x + w["head.bias"], 2)
+    mean, spread = np.split(network(w, "network", x), 2)
     std = np.exp(np.interp(np.tanh(spread), [-1, 1], [-5, 2]))
     raw = mean + std * np.asarray(noise, float)
     return np.tanh(raw), (norm.logpdf(raw, mean, std) - np.log(np.cosh(raw) ** -2 + 1e-6)).sum()
 
 
 def both_q(critics, observation, action):
-    w, values = weights(critics), []
-    for i in (0, 1):
-        x = (np.asarray(observation, float) - w["standardise.mean"]) / w["standardise.std"]
-        x = np.append(x, np.asarray(action, float))
-        for layer in "12":
-            x = activate(x @ w["weight" + layer][i] + w["bias" + layer][i, 0])
-        values.append(x @ w["weight3"][i, 0] + w["bias3"][i, 0])
-    return w["level"] + 10 * np.array(values)
+    w = weights(critics)
+    x = (np.asarray(observation, float) - w["standardise.mean"]) / w["standardise.std"]
+    x = np.append(x, np.asarray(action, float))
+    return w["level"] + 10 * np.concatenate([network(w, name, x) for name in ("q1", "q2")])
 
 
 def soft_value(agent, critics, observation, noise):

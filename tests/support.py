@@ -1,5 +1,6 @@
 """Short training runs, in this process or as a user would start them, and reading them back."""
 
+import ctypes.util
 import json
 import os
 import subprocess
@@ -12,8 +13,10 @@ import torch
 
 import rs_sac_continuous as rs
 import sac_baselines as baselines
+from rs_tools.sweep.trainers import spell
 
 ROOT = Path(__file__).parent.parent
+HAS_EGL = bool(ctypes.util.find_library("EGL"))
 METHODS = ["rs", "sac", "dr", "pr", "sc"]
 SMALL = {"env_id": "toy_tasks:Chase", "total_timesteps": 160, "learning_starts": 100}
 SMALL |= {"hidden_size": 16, "batch_size": 16, "compile": False, "eval_episodes": 0}
@@ -21,20 +24,15 @@ SMALL |= {"hidden_size": 16, "batch_size": 16, "compile": False, "eval_episodes"
 
 def train(method="rs", run_dir="run", **settings):
     settings = SMALL | {"run_dir": str(run_dir)} | settings
+    if settings["compile"]:
+        torch.compiler.reset()  # torch keeps only so many versions of a function
     if method == "rs":
         return rs.train(rs.Args(**settings))
     return baselines.train(baselines.Args(algo=method, **settings))
 
 
 def flags(**settings):
-    words = []
-    for name, value in settings.items():
-        flag = name.replace("_", "-")
-        if isinstance(value, bool):
-            words.append(f"--{flag}" if value else f"--no-{flag}")
-        else:
-            words += [f"--{flag}", str(value)]
-    return words
+    return list(spell(settings))
 
 
 def start(*words, env=None, **options):
@@ -88,11 +86,17 @@ def write_series(path, times, values):
     Path(path).write_text("time,value\n" + "".join(rows))
 
 
-def assert_same_run(one, other):
+def steps_taken(optimiser):
+    return {int(state["step"]) for state in optimiser.state.values()}
+
+
+def assert_same_run(one, other, evaluations=True):
     for part in ("agent", "buffer"):
         torch.testing.assert_close(checkpoint(one)[part], checkpoint(other)[part], rtol=0, atol=0)
     np.testing.assert_equal(*(dict(np.load(Path(run, "policy.npz"))) for run in (one, other)))
-    assert log_rows(one) == log_rows(other)
+    logs = (log_rows(run) for run in (one, other))
+    one, other = ([r for r in log if evaluations or "eval/worst_return" not in r] for log in logs)
+    assert one == other
 
 
 def random_problem(module, args, observations=5, actions=2, seed=0):
@@ -101,9 +105,9 @@ def random_problem(module, args, observations=5, actions=2, seed=0):
     agent, size = module.Agent(observations, actions, args), args.batch_size
     agent.standardise.observe(1 + 2 * torch.randn(50, observations))
     for parameter in agent.target_critics.parameters():
-        parameter.add_(0.3 * torch.randn_like(parameter))
+        parameter.data += 0.3 * torch.randn_like(parameter)
     agent.target_critics.level.fill_(0.7)
-    agent.reward_scale.value.fill_(3.0)
+    agent.reward_moments.variance[0] = 9.0  # a reward scale of 3
     batch = module.Batch(
         torch.randn(size, observations),
         2 * torch.rand(size, actions) - 1,

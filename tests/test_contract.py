@@ -17,7 +17,8 @@ def test_changing_the_next_context_changes_nothing_else_even_through_wrappers(en
         )
 
     check_contract(build, trials=10)
-    assert envs.context_space(build()) == build().unwrapped.context_space
+    space = build().unwrapped.context_space
+    np.testing.assert_equal(envs.context_set(build()), np.stack([space.low, space.high]))
 
 
 class Leaky(gym.Wrapper):

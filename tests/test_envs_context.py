@@ -28,15 +28,14 @@ def test_task_passes_gymnasiums_checker(env_id):
 
 @pytest.mark.parametrize("env_id", TASKS)
 def test_grids_are_disjoint_and_every_cell_reaches_the_agent(env_id):
-    env = gym.make(env_id)
-    cells = envs.grid_cells(env, "validation") + envs.grid_cells(env, "test")
+    cells = envs.grid_cells(env_id, {}, "validation") + envs.grid_cells(env_id, {}, "test")
     seen = {contexts(env_id, cell, seeds=3).tobytes() for cell in cells}
     assert len(seen) == len(cells) >= 8
 
 
 @pytest.mark.parametrize("env_id", TASKS[:3])
 def test_episodes_start_anywhere_in_z(env_id):
-    space, starts = envs.context_space(gym.make(env_id)), contexts(env_id, {}, 0, 200)
+    space, starts = gym.make(env_id).unwrapped.context_space, contexts(env_id, {}, 0, 200)
     assert np.histogram(starts, 10, (space.low[0], space.high[0]))[0].min() > 5
 
 
@@ -128,7 +127,7 @@ def test_a_speed_log_drives_the_lead_car_scaled_to_z_and_its_end_is_a_time_limit
     env = envs.make_env("HalfCheetah-acc", {"series": "log.csv"})
     steps = [(e.observation[-1], e.terminated) for e in envs.play(env, lambda _: np.zeros(6), 0)]
     speeds, terminated = np.array(steps).T
-    top = envs.context_space(env).high[0]
+    top = envs.context_set(env).max()
     assert len(speeds) in (80, 81) and not terminated.any()
     assert speeds[[19, 39, 59, 79]] == pytest.approx(top * np.array([0.5, 1, 0.75, 0.5]))
     drifting = contexts("HalfCheetah-acc", {"series": "log.csv", "mu": 1.0}, 4, 1)

@@ -16,7 +16,7 @@ from rs_tools.policy import load_policy
 
 
 def test_fresh_process_with_numpy_alone_gives_the_actors_actions():
-    actor = train(env_id="Hopper-acc").actor
+    actor = train(env_id="Hopper-acc").average_actor
     shutil.copy(ROOT / "rs_tools/policy.py", "policy.py")
     observations = np.random.default_rng(0).normal(size=(5, 13))
     np.save("observations.npy", observations)

@@ -13,7 +13,7 @@ from support import ROOT, SMALL, flags, python
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
     source, site = tmp_path_factory.mktemp("build") / "source", tmp_path_factory.mktemp("site")
-    ignored = shutil.ignore_patterns(".*", "runs", "results", "build", "*.egg-info")
+    ignored = shutil.ignore_patterns(".*", "results", "build", "*.egg-info", "*.pt", "wandb")
     shutil.copytree(ROOT, source, ignore=ignored)
     options = ["--no-deps", "--no-build-isolation", "--no-index", "--target", site]
     python("-m", "pip", "install", *options, source, env={"PYTHONPATH": ""})
@@ -47,4 +47,5 @@ def test_the_docs_example_of_an_own_task_runs_with_and_without_a_grid(installed)
     Path("plain.py").write_text(code + "del Heating.disturbance_grids\n")
     settings = SMALL | {"env_id": "plain:Heating", "eval_episodes": 1, "run_dir": "plain-run"}
     script = Path(installed["PYTHONPATH"], "rs_sac_continuous.py")  # so "." is not on the path
-    assert "nominal setting alone" in python(script, *flags(**settings), env=installed)
+    python(script, *flags(**settings), env=installed)
+    assert pd.read_csv("plain-run/evaluation.csv").grid.tolist() == ["nominal"]

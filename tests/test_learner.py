@@ -39,13 +39,12 @@ def test_run_of_any_length_spends_its_last_third_at_gamma(updates_per_step):
         assert discounts([two_thirds], gamma=0.99, **settings) == [np.float32(0.99)]
 
 
-@pytest.mark.parametrize("compiled", [False, True])
-def test_horizon_goes_on_from_where_a_run_stopped(compiled):
-    settings = {"early_updates": 30, "compile": compiled}
+def test_horizon_goes_on_from_where_a_run_stopped():
+    settings = {"early_updates": 30}
     train(run_dir="whole", total_timesteps=200, **settings)
     with pytest.raises(ZeroDivisionError), pytest.MonkeyPatch.context() as patch:
         save = rs.Run.save
-        patch.setattr(rs.Run, "save", lambda *given: save(*given) or 1 / 0)
+        patch.setattr(rs.Run, "save", lambda *given, **state: save(*given, **state) or 1 / 0)
         train(run_dir="probe", checkpoint_every=115, **settings)
     gamma = checkpoint("probe")["losses"]["charts/gamma"]
     assert 1 / (1 - gamma) == pytest.approx(20 * 5**0.5, rel=1e-4)
@@ -87,10 +86,9 @@ def test_alpha_and_temperature_that_are_given_are_in_the_tasks_units():
     ],
 )
 def test_reward_scale_by_hand(rewards, ends, scale):
-    measure = rs.RewardScale()
-    terminated = torch.tensor([0.0, float(ends)])
-    measure.observe(rs.Batch(None, None, torch.tensor(rewards).float(), terminated, None))
-    assert measure.value.item() == pytest.approx(scale, rel=1e-3)
+    agent = rs.Agent(1, 1, rs.Args(hidden_size=2))
+    agent.reward_moments.observe(torch.tensor([rewards, [0, ends]]).T.float())
+    assert agent.reward_scale.item() == pytest.approx(scale, rel=1e-3)
 
 
 def test_small_returns_print_with_their_digits(capsys):
@@ -100,10 +98,10 @@ def test_small_returns_print_with_their_digits(capsys):
 
 
 def test_saved_policy_is_the_moving_average_of_the_actor():
-    average = 0
-    for updates in range(1, 31):
+    average, last = 0, 0
+    for updates in range(1, 26):  # an update begins by taking in the actor of the one before
+        average += np.clip(10 / max(updates - 1, 1), 0.4, 1) * (last - average)
         settings = {"total_timesteps": 99 + updates, "average_rate": 0.4, "resume": updates > 1}
-        last = train(**settings).actor.head.bias.detach().numpy()
-        average += np.clip(10 / updates, 0.4, 1) * (last - average)
-    saved = np.load("run/policy.npz")["head.bias"]
+        last = train(**settings).actor.network[-1].bias.detach().numpy()
+    saved = np.load("run/policy.npz")["network.6.bias"]
     assert saved == pytest.approx(average, abs=1e-6) and saved != pytest.approx(last, abs=1e-4)

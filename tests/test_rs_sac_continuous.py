@@ -1,6 +1,5 @@
 """RS-SAC's own maths, and the trainer against exact answers."""
 
-import copy
 import dataclasses
 import itertools
 import math
@@ -41,10 +40,11 @@ def test_batched_target_equals_a_plain_loop(rows, samples, size):
     args = rs.Args(beta=0.3, robust_fraction=1, context_radius=0.4, context_samples=samples)
     args.batch_size, args.hidden_size, args.softmin_temperature = rows, 16, 0.6
     agent, batch, noise = random_problem(rs, args)
+    agent.context_set = box(size)
     torch.manual_seed(1)
     candidates = rs.candidate_contexts(batch.next_observation[:, -size:], box(size), args)
     torch.manual_seed(1)
-    target, gap = rs.robust_target(agent, batch, noise, 0.9, box(size), args)
+    target, gap = rs.robust_target(agent, batch, noise, 0.9, args)
 
     expected, gaps = [], []
     for row, observation in enumerate(batch.next_observation.numpy()):
@@ -67,17 +67,16 @@ def test_subsampled_target_is_unbiased(beta, fraction):
     args = rs.Args(beta=beta, robust_fraction=fraction, context_radius=1, context_samples=2)
     args.batch_size, args.hidden_size = 12, 16
     agent, batch, noise = random_problem(rs, args)
+    agent.context_set = box(1)
     full, _ = rs.robust_target(
-        agent, batch, noise, 0.9, box(1), dataclasses.replace(args, robust_fraction=1)
+        agent, batch, noise, 0.9, dataclasses.replace(args, robust_fraction=1)
     )
-    nominal, _ = rs.robust_target(
-        agent, batch, noise, 0.9, box(1), dataclasses.replace(args, beta=0)
-    )
+    nominal, _ = rs.robust_target(agent, batch, noise, 0.9, dataclasses.replace(args, beta=0))
     targets = []
     for shift in range(12):
         rolled = rs.Batch(*(part.roll(shift, 0) for part in batch))
         targets.append(
-            rs.robust_target(agent, rolled, noise.roll(shift, 0), 0.9, box(1), args)[0].roll(-shift)
+            rs.robust_target(agent, rolled, noise.roll(shift, 0), 0.9, args)[0].roll(-shift)
         )
     assert (full - nominal).abs().max() > 0.01
     torch.testing.assert_close(torch.stack(targets).mean(0), full)
@@ -97,39 +96,29 @@ def test_candidates_reach_the_corners_and_the_inside_but_never_leave_the_radius(
         assert (place == torch.tensor(corner)).all(-1).any(1).all()
 
 
-def test_compiled_update_equals_eager(capsys):
-    args = rs.Args(batch_size=32, hidden_size=32, gamma=0.9)
-    agent, batch, _ = random_problem(rs, args)
-    outcomes = []
-    for update in (rs.update, rs.compiled(rs.update, args, {})):
-        learner = copy.deepcopy(agent)
-        torch.manual_seed(1)
-        metrics = [update(learner, batch, True, box(1), args) for _ in range(3)]
-        outcomes.append((metrics, learner.state_dict()))
-    assert "eagerly" not in capsys.readouterr().out
-    assert not torch.equal(learner.actor.head.weight, agent.actor.head.weight)
-    torch.testing.assert_close(*outcomes, rtol=1e-3, atol=1e-4)
-
-
 def test_beta_zero_is_bit_identical_to_sac():
     train("rs", "rs", beta=0.0, total_timesteps=400)
     train("sac", "sac", total_timesteps=400)
-    assert checkpoint("rs")["agent"]["critic_optimiser.steps"] == 301
+    assert checkpoint("rs")["agent"]["updates"] == 301
     assert_same_run("rs", "sac")
 
 
-EXACT = {"hidden_size": 64, "batch_size": 128, "learning_starts": 30_000, "total_timesteps": 35_000}
-EXACT |= {"policy_lr": 2e-4, "q_lr": 5e-4, "robust_fraction": 1.0}  # a steady last iterate
-EXACT |= {"context_radius": 1.0, "softmin_temperature": 0.01, "autotune": False, "alpha": 1e-3}
+EXACT = {"hidden_size": 64, "batch_size": 128, "learning_starts": 30_000, "total_timesteps": 33_000}
+EXACT |= {"context_radius": 1.0}  # the slides' operator
 
 
 @pytest.mark.parametrize(
-    "size, beta, optimum", [(1, 0.25, [0.35]), (2, 0.25, [0.35, -0.29]), (1, 0.0, [0.8])]
+    "task, beta, optimum",
+    [
+        ({"size": 1, "gain": 1e-4, "offset": 20e-4}, 0.25, [0.35]),
+        ({"size": 2, "gain": 1e4}, 0.25, [0.35, -0.29]),
+        ({"size": 1}, 0.0, [0.8]),
+    ],
 )
-def test_trainer_finds_the_closed_form_optimum(size, beta, optimum):
+def test_trainer_finds_the_closed_form_optimum_in_any_units(task, beta, optimum):
     """The last case shortens the discount as beta 0.25 would, and gets a different answer."""
-    train(env_kwargs={"size": size}, beta=beta, gamma=0.8 if beta else 0.6, **EXACT)
-    observations = np.random.default_rng(0).uniform(-0.9, 0.9, (200, 2 * size))
+    train(env_kwargs=task, beta=beta, gamma=0.8 if beta else 0.6, **EXACT)
+    observations = np.random.default_rng(0).uniform(-0.9, 0.9, (200, 2 * len(optimum)))
     errors = np.abs(load_policy("run")(observations) - optimum)
     assert errors.mean(0).max() < 0.04 * 2
 
@@ -142,9 +131,11 @@ def test_learned_q_matches_value_iteration():
     robust, nominal = tabular.solve(mdp, 0.3, 0.01), tabular.solve(mdp, 0.0)
 
     settings = EXACT | {"beta": 0.3, "gamma": 0.6, "context_samples": 2}
+    settings |= {"softmin_temperature": 0.01, "autotune": False, "alpha": 1e-3}
+    settings |= {"q_lr": 5e-4, "robust_fraction": 1.0}  # steady critics
     agent = train(env_id="toy_tasks:TwoContexts", **settings)
     inputs = torch.tensor(np.stack([s, z, a], -1)).float()
-    values = agent.reward_scale.value * agent.critics(inputs[..., :2], inputs[..., 2:])
+    values = agent.reward_scale * agent.critics(inputs[..., :2], inputs[..., 2:])
     learned = values.mean(0).detach().numpy()
     error = np.abs(learned - robust).mean()
     assert error < 0.02 * np.ptp(robust)

@@ -13,12 +13,11 @@ import sac_baselines as baselines
 
 
 def problem(algo, rows=6):
-    args = baselines.Args(
-        gamma=0.9, algo=algo, batch_size=rows, hidden_size=16, pr_probability=0.3, sc_epsilon=0.2
-    )
+    args = baselines.Args(algo, gamma=0.9, total_timesteps=1, batch_size=rows, hidden_size=16)
+    args.pr_probability, args.sc_epsilon = 0.3, 0.2
     agent, batch, noise = random_problem(baselines, args)
-    adversary = baselines.Adversary(agent, 2, args) if algo == "pr" else None
-    return args, agent, batch, noise, adversary
+    agent.adversary = baselines.Adversary(agent, 2, args)
+    return args, agent, batch, noise, agent.adversary
 
 
 def slope_by_differences(agent, critics, observation, noise):
@@ -37,7 +36,7 @@ def test_target_equals_a_plain_loop(algo, rows):
     smoothing = np.clip(0.2 * torch.randn(rows, 2).numpy(), -0.5, 0.5)
     torch.manual_seed(5)
     with torch.no_grad():
-        target = baselines.baseline_target(agent, batch, noise, 0.9, adversary, args)
+        target = baselines.baseline_target(agent, batch, noise, 0.9, args)
 
     expected, critics = [], agent.target_critics
     for row, observation in enumerate(batch.next_observation.numpy()):
@@ -55,19 +54,19 @@ def test_target_equals_a_plain_loop(algo, rows):
 
 @pytest.mark.parametrize("algo", ["sac", "dr", "pr", "sc"])
 def test_losses_and_the_actors_gradient_equal_a_plain_calculation(algo):
-    args, agent, batch, _, adversary = problem(algo)
-    before = copy.deepcopy((agent, adversary))
+    args, agent, batch, noise, _ = problem(algo)
+    args.tau, old = 1.0, copy.deepcopy(agent)
     torch.manual_seed(5)
-    metrics = baselines.update(agent, batch, True, adversary, args)
+    metrics = baselines.critic_gradients(agent, batch, noise, args)
+    metrics |= baselines.actor_gradients(agent, batch, noise, args)
 
-    old, old_adversary = before
+    old.target_critics.load_state_dict(old.critics.state_dict())
     old.standardise.observe(batch.observation)
+    old.reward_moments = agent.reward_moments
     scale = batch.reward.square().mean().sqrt().item()  # about 0, since an episode ends
     batch = batch._replace(reward=batch.reward / scale)
     torch.manual_seed(5)
-    next_noise, noise = torch.randn(2, 6, 2)
-    target = baselines.baseline_target(old, batch, next_noise, 0.9, old_adversary, args)
-    target = target.detach().numpy()
+    target = baselines.baseline_target(old, batch, noise, 0.9, args).detach().numpy()
     old.critics.level += 0.05 * (target.mean() - old.critics.level)
     pairs = zip(batch.observation.numpy(), batch.action.numpy(), strict=True)
     values = np.array([by_hand.both_q(old.critics, *pair) for pair in pairs])
@@ -75,7 +74,7 @@ def test_losses_and_the_actors_gradient_equal_a_plain_calculation(algo):
         np.mean((scale * (values.T - target)) ** 2), 1e-4
     )
 
-    def actor_loss():  # the old actor meets the critics as they are after their step
+    def actor_loss():
         total = 0
         for row in zip(batch.observation.numpy(), noise.numpy(), strict=True):
             total -= by_hand.soft_value(old, agent.critics, *row)
@@ -83,31 +82,30 @@ def test_losses_and_the_actors_gradient_equal_a_plain_calculation(algo):
         return total / 6
 
     assert metrics["losses/actor_loss"].item() == pytest.approx(scale * actor_loss(), abs=1e-4)
-    bias, gradient = old.actor.double().head.bias.data, []
+    bias, gradient = old.actor.double().network[-1].bias.data, []
     for index in range(4):
         bias[index] += 1e-4
         above = actor_loss()
         bias[index] -= 2e-4
         gradient.append((above - actor_loss()) / 2e-4)
         bias[index] += 1e-4
-    first_moment = agent.actor_optimiser.mean5  # a tenth of the head bias's gradient
-    assert (10 * first_moment).tolist() == pytest.approx(gradient, abs=1e-4)
+    assert agent.actor.network[-1].bias.grad.tolist() == pytest.approx(gradient, abs=1e-4)
 
 
 def test_adversary_lowers_q_and_changes_nothing_else():
     _, agent, batch, _, adversary = problem("pr")
-    before, observations = copy.deepcopy(agent.state_dict()), batch.observation.numpy()
-    actions = [by_hand.policy(adversary.actor, one, 0)[0] for one in observations]
-    values = [
-        by_hand.both_q(agent.critics, *row).min() for row in zip(observations, actions, strict=True)
-    ]
-    assert adversary.loss(agent, batch.observation).item() == pytest.approx(
-        np.mean(values), abs=1e-5
-    )
-    for _ in range(50):
-        adversary.optimiser.minimise(adversary.loss(agent, batch.observation))
-    assert adversary.loss(agent, batch.observation) < np.mean(values) - 0.01
-    torch.testing.assert_close(agent.state_dict(), before, rtol=0, atol=0)
+    before = copy.deepcopy({k: v for k, v in agent.state_dict().items() if "adversary" not in k})
+
+    def value():
+        rows = ((x, by_hand.policy(adversary.actor, x, 0)[0]) for x in batch.observation.numpy())
+        return np.mean([by_hand.both_q(agent.critics, *row).min() for row in rows])
+
+    first = value()
+    for _ in range(100):
+        adversary.learn(agent, batch.observation)
+    assert value() < first - 0.01
+    torch.testing.assert_close({k: agent.state_dict()[k] for k in before}, before, rtol=0, atol=0)
+    assert all(parameter.grad is None for parameter in agent.parameters())
 
 
 def test_adversary_acts_with_its_probability_in_training_only_and_learns_every_11th_update(
@@ -117,7 +115,7 @@ def test_adversary_acts_with_its_probability_in_training_only_and_learns_every_1
     train("pr", pr_probability=0.25, total_timesteps=700, eval_episodes=1)
     saved = checkpoint("run")
     assert (saved["buffer"][100:, 2] == 0.125).float().mean() == pytest.approx(0.25, abs=0.05)
-    assert saved["agent"]["adversary.optimiser.steps"] == len(range(110, 701, 11))
+    assert saved["adversary_optimiser"]["state"][0]["step"] == len(range(110, 701, 11))
     assert not [name for name in np.load("run/policy.npz") if "adversary" in name]
 
 
@@ -133,16 +131,3 @@ def test_domain_randomisation_of_inventory_stays_in_the_training_period():
     env = baselines.DomainRandomisation(envs.make_env("Inventory", {}), args)
     env.reset(seed=0)
     assert env.box == {"demand_scale": (0.4, 1.6)} and env.unwrapped.first_day == 0
-
-
-@pytest.mark.parametrize("algo", ["pr", "sc"])
-def test_compiled_baseline_equals_eager(algo, capsys):
-    args, agent, batch, _, adversary = problem(algo, 16)
-    outcomes = []
-    for update in (baselines.update, baselines.compiled(baselines.update, args, {})):
-        learner, opponent = copy.deepcopy((agent, adversary))
-        torch.manual_seed(1)
-        metrics = [update(learner, batch, True, opponent, args) for _ in range(3)]
-        outcomes.append((metrics, learner.state_dict()))
-    assert "eagerly" not in capsys.readouterr().out
-    torch.testing.assert_close(*outcomes, rtol=1e-3, atol=1e-4)

@@ -8,7 +8,6 @@ import pytest
 from support import ROOT
 
 OWN_STATEMENT = re.compile(r"# (RS-SAC|DR-SAC|PR-SAC|SC-SAC|baselines)\b")
-OWN_DEFINITIONS = {"Args", "check_method"}
 
 
 def shared_parts(text):
@@ -19,21 +18,22 @@ def shared_parts(text):
             continue
         name = getattr(node, "name", None) or lines[node.lineno - 1].split(" = ")[0]
         first = min(n.lineno for n in [node, *getattr(node, "decorator_list", [])])
-        keep = set(range(node.body[0].lineno if name == "update" else first, node.end_lineno + 1))
-        for inner in ast.walk(node) if name in ("update", "train") else []:
+        keep = set(range(first, node.end_lineno + 1))
+        for inner in ast.walk(node):
             if isinstance(inner, ast.stmt) and OWN_STATEMENT.search(lines[inner.lineno - 1]):
                 keep -= set(range(inner.lineno, inner.end_lineno + 1))
         parts[name] = [lines[number - 1] for number in sorted(keep)]
     settings = parts["Args"]  # a method's own come first, and its name last
     start = next(i for i, line in enumerate(settings) if line.startswith("    env_id:"))
-    parts["shared settings"] = settings[start:-1]
+    end = next(i for i, line in enumerate(settings) if line.startswith("    threads:"))
+    parts["shared settings"] = settings[start : end + 1]
     return parts
 
 
 def drift(one, other):
     one, other = shared_parts(one), shared_parts(other)
-    names = (one.keys() & other.keys()) - OWN_DEFINITIONS
-    assert {"train", "update", "Agent", "Run", "FORMAT", "shared settings"} <= names
+    names = (one.keys() & other.keys()) - {"Args"}
+    assert {"train", "critic_gradients", "Agent", "Run", "FORMAT", "shared settings"} <= names
     diffs = (difflib.unified_diff(one[n], other[n], n, n, lineterm="") for n in sorted(names))
     return "\n".join(line for diff in diffs for line in diff)
 
@@ -47,7 +47,7 @@ def test_the_two_cores_are_identical():
 
 
 @pytest.mark.parametrize(
-    "text", ["tau: float = 0.04", "lerp_(parameter, args.tau)", "rng.uniform(-1, 1, actions)"]
+    "text", ["tau: float = 0.04", "old.lerp_(new, rate)", "rng.uniform(-1, 1, actions)"]
 )
 def test_a_change_to_one_core_is_found(text):
     assert text in drift(RS, BASELINES.replace(text, text + " + 1"))

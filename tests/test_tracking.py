@@ -1,19 +1,14 @@
-"""Weights & Biases, with the real client, offline; and video."""
+"""Weights & Biases, with the real client, offline."""
 
-import ctypes.util
 import json
 import types
 from pathlib import Path
 
-import imageio
-import numpy as np
 import pytest
 import wandb
-from support import SMALL, assert_same_run, flags, python, train
+from support import HAS_EGL, SMALL, assert_same_run, flags, python, train
 
 import envs_context as envs
-
-HAS_EGL = bool(ctypes.util.find_library("EGL"))
 
 
 def records(folder):
@@ -38,6 +33,7 @@ def test_offline_run_holds_the_local_metrics_config_table_and_video_under_one_id
     assert {name for row in local for name in row} == {
         *("global_step", "charts/episodic_return", "charts/episodic_length", "charts/SPS"),
         *("losses/qf_loss", "losses/qf1_values", "losses/actor_loss", "losses/alpha"),
+        *("charts/gamma", "charts/reward_scale"),
         *("robust/target_gap", "eval/nominal_return", "eval/average_return", "eval/worst_return"),
     }
     run = next(record["run"] for record in found if "run" in record)
@@ -68,42 +64,12 @@ def test_missing_login_is_explained_before_any_work(monkeypatch):
 
 @pytest.mark.parametrize("broken", ["init", "log", "finish"])
 def test_tracking_failure_never_loses_a_run(broken, monkeypatch, capsys):
-    def call(name, result=None):
-        def method(*_, **__):
-            if name == broken:
-                raise wandb.errors.CommError("the network is down")
-            return result
+    def fail(*_, **__):
+        raise wandb.errors.CommError("the network is down")
 
-        return method
-
-    client = types.SimpleNamespace(
-        **{name: call(name) for name in ("log", "finish", "define_metric")}
-    )
-    monkeypatch.setattr(wandb, "init", call("init", client))
+    for name in ("init", "define_metric", "log", "finish"):
+        monkeypatch.setattr(wandb, name, fail if name == broken else lambda *_, **__: None)
     train(track=True, eval_episodes=1)
     assert capsys.readouterr().out.count("the network is down") == 1
     train(run_dir="untracked", eval_episodes=1)
     assert_same_run("run", "untracked")
-
-
-@pytest.mark.skipif(not HAS_EGL, reason="needs libegl1")
-@pytest.mark.parametrize("env_id", ["HalfCheetah-acc", "Hopper-acc", "Ant-cross"])
-def test_video_works_headless_and_shows_the_car_or_obstacle(env_id):
-    code = f"""
-import numpy as np, envs_context as envs
-with envs.make_env({env_id!r}, {{}}) as env:
-    action = np.zeros(env.action_space.shape)
-envs.film(lambda _: action, {env_id!r}, {{"max_episode_steps": 4}}, "video.mp4")
-"""
-    python("-c", code, env={"DISPLAY": ""})
-    frames = np.array(list(imageio.get_reader("video.mp4").iter_data()), int)
-    red, green, blue = frames[-1].transpose(2, 0, 1)
-    assert len(frames) == 4 and ((red > 1.6 * green) & (red > 90) & (blue < 30)).sum() > 300
-
-
-def test_without_opengl_video_says_what_to_install_and_training_still_works():
-    broken = {"DISPLAY": "", "__EGL_VENDOR_LIBRARY_FILENAMES": "/nowhere.json"}
-    words = ["-m", "rs_sac_continuous", *flags(**SMALL | {"env_id": "Hopper-acc"}, run_dir="run")]
-    output = python(*words, "--capture-video", env=broken, status=1)
-    assert "libegl1" in output and len(output.splitlines()) == 1 and not Path("run").exists()
-    python(*words, env=broken)

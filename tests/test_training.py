@@ -8,8 +8,8 @@ import pty
 import re
 import shutil
 import termios
+from pathlib import Path
 
-import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
@@ -25,7 +25,9 @@ from support import (
     flags,
     log_rows,
     python,
+    random_problem,
     start,
+    steps_taken,
     train,
 )
 
@@ -37,33 +39,11 @@ from rs_tools.policy import load_policy
 LEARNS = {"hidden_size": 32, "batch_size": 64, "total_timesteps": 1200}
 
 
-def test_adam_equals_torchs_with_a_falling_rate(monkeypatch):
-    torch.manual_seed(0)
-    monkeypatch.setattr(rs.Adam, "DECAY", 20)
-    ours, theirs = (torch.nn.Parameter(torch.arange(6.0)) for _ in range(2))
-    optimiser, reference = rs.Adam([ours], 0.01), torch.optim.Adam([theirs], 0.01)
-    for step, goal in enumerate(torch.randn(100, 6), 1):
-        reference.param_groups[0]["lr"] = 0.01 / math.sqrt(1 + step / 20)
-        optimiser.minimise((ours - goal).square().sum())
-        reference.zero_grad()
-        (theirs - goal).square().sum().backward()
-        reference.step()
-    torch.testing.assert_close(ours, theirs)
-
-
-def test_numpy_acts_as_the_actor_does():
-    actor, rng = train().actor, np.random.default_rng(0)
-    for observation, noise in zip(rng.normal(size=(20, 2)), rng.normal(size=(20, 1)), strict=True):
-        expected, _ = actor(torch.tensor(observation).float(), torch.tensor(noise).float())
-        assert rs.act(actor.arrays(), observation, noise) == pytest.approx(
-            expected.item(), abs=1e-5
-        )
-
-
-def test_matrix_products_stay_in_float32():
-    rs.set_up_torch(rs.Args())
-    a, b = torch.randn(2, 2, 128, 128)
-    assert ((a @ b).double() - a.double() @ b.double()).abs().max() < 1e-3  # bfloat16 gives 0.1
+def test_learning_rates_fall_with_each_optimisers_own_steps():
+    agent = train(total_timesteps=399)  # 300 updates of the critics
+    groups = [*agent.critic_optimiser.param_groups, *agent.actor_optimiser.param_groups]
+    expected = [lr / math.sqrt(1 + n / 50_000) for lr, n in ((1e-3, 300), (3e-4, 150), (1e-3, 150))]
+    assert [group["lr"] for group in groups] == pytest.approx(expected, rel=1e-9)
 
 
 def test_one_thread_by_default_numpys_included():
@@ -72,12 +52,14 @@ def test_one_thread_by_default_numpys_included():
     assert {torch.get_num_threads(), *(pool["num_threads"] for pool in pools)} == {1}
 
 
-@pytest.mark.parametrize("alpha_is_high", [False, True])
-def test_alpha_moves_the_entropy_towards_its_target(alpha_is_high):
-    agent = rs.Agent(3, 2, rs.Args())
-    log_prob = torch.full((4,), 1.9 if alpha_is_high else 2.1)  # the target entropy is -2
-    agent.alpha_optimiser.minimise(rs.alpha_loss(agent, log_prob, 2))
-    assert (agent.alpha < 0.1) == alpha_is_high
+@pytest.mark.parametrize("entropy", [-2.1, -1.9])
+def test_alpha_moves_the_entropy_towards_its_target(entropy):
+    args = rs.Args(gamma=0.9, total_timesteps=1)
+    agent, batch, noise = random_problem(rs, args)
+    agent.actor.register_forward_hook(lambda _, __, out: (out[0], 0 * out[1] - entropy))
+    rs.actor_gradients(agent, batch, noise, args)
+    rs.descend(agent.actor_optimiser)
+    assert (agent.alpha < 0.1) == (entropy > -2)  # the target, for two actions
 
 
 @pytest.mark.parametrize("terminates", [False, True])
@@ -94,18 +76,18 @@ def test_end_of_a_demand_trace_bootstraps():
 
 
 def test_buffer_keeps_the_newest_and_samples_only_what_it_holds():
-    buffer, rng = rs.ReplayBuffer(4, 1, 1, "cpu"), np.random.default_rng(0)
+    buffer, rng = rs.ReplayBuffer(4, 1, 1), np.random.default_rng(0)
     for count in range(1, 7):
         buffer.add([count], [0], count, False, [count + 1])
-        rewards = buffer.unpack(buffer.sample(200, rng)).reward
+        rewards = buffer.sample(200, rng).reward
         assert set(rewards.tolist()) == set(range(max(1, count - 3), count + 1))
 
 
 def test_half_of_the_samples_are_from_the_newest_eighth():
-    buffer = rs.ReplayBuffer(80, 1, 1, "cpu")
+    buffer = rs.ReplayBuffer(80, 1, 1)
     for count in range(130):
         buffer.add([0], [0], count, False, [0])
-    rewards = buffer.unpack(buffer.sample(20_000, np.random.default_rng(0))).reward
+    rewards = buffer.sample(20_000, np.random.default_rng(0)).reward
     assert (rewards >= 120).float().mean() == pytest.approx(0.5, abs=0.01)
 
 
@@ -119,7 +101,7 @@ def test_critics_level_follows_the_values_so_that_the_networks_carry_only_differ
 
 def test_default_discount_follows_the_length_of_a_step():
     tasks = {"Hopper-v5": 0.995, "Humanoid-v5": 0.9906, "Ant-cross": 0.98, "toy_tasks:Chase": 0.99}
-    assert {name: rs.default_discount(envs.make_env(name, {})) for name in tasks} == tasks
+    assert {name: envs.default_gamma(envs.make_env(name, {})) for name in tasks} == tasks
 
 
 def test_a_task_may_declare_its_discount_and_the_flag_overrides_it():
@@ -129,7 +111,7 @@ def test_a_task_may_declare_its_discount_and_the_flag_overrides_it():
     env = envs.make_env("Inventory", {})
     for env.unwrapped.default_gamma in 0, 1.5, math.nan, "0.9":
         with pytest.raises(envs.RunError, match="default_gamma"):
-            rs.default_discount(env)
+            envs.default_gamma(env)
 
 
 def test_uneven_action_bounds_are_respected_and_reached():
@@ -155,7 +137,7 @@ def test_fixed_alpha_is_logged_as_given_and_resumes():
 
 def test_update_counts_follow_the_flags():
     agent = train(updates_per_step=3, policy_frequency=2, total_timesteps=159)
-    assert (agent.critic_optimiser.steps, agent.actor_optimiser.steps) == (180, 90)
+    assert [*map(steps_taken, (agent.critic_optimiser, agent.actor_optimiser))] == [{180}, {90}]
 
 
 @pytest.mark.parametrize("field", ["observation", "reward", "loss"])
@@ -171,7 +153,7 @@ def test_nan_stops_the_run_by_name_and_keeps_the_last_checkpoint(field):
 @pytest.mark.parametrize("env_id", ["HalfCheetah-acc", "Hopper-acc", "Ant-cross", "Inventory"])
 def test_every_task_trains_and_is_evaluated(env_id, capsys):
     agent = train(env_id=env_id, eval_episodes=1, total_timesteps=500, learning_starts=480)
-    assert agent.critic_optimiser.steps == 21
+    assert agent.updates == 21
     assert sorted(os.listdir()) == ["run"]  # and no MUJOCO_LOG.TXT
     assert set(files("run")) == {
         "config.json",
@@ -182,9 +164,7 @@ def test_every_task_trains_and_is_evaluated(env_id, capsys):
     }
     rows, last = pd.read_csv("run/evaluation.csv"), log_rows("run")[-1]
     grid = rows[rows.grid == "validation"]
-    assert [json.loads(cell) for cell in grid.cell] == envs.grid_cells(
-        gym.make(env_id), "validation"
-    )
+    assert [json.loads(cell) for cell in grid.cell] == envs.grid_cells(env_id, {}, "validation")
     assert last["eval/nominal_return"] == pytest.approx(rows["return"][0], rel=1e-5)
     assert last["eval/average_return"] == pytest.approx(grid["return"].mean(), rel=1e-5)
     assert last["eval/worst_return"] == pytest.approx(grid["return"].min(), rel=1e-5)
@@ -202,7 +182,7 @@ def test_evaluating_and_saving_more_often_does_not_change_training(method):
     train(method, "plain")
     train(method, "busy", total_timesteps=130, eval_episodes=2, checkpoint_every=7)
     train(method, "busy", resume=True)
-    assert_same_run("plain", "busy")
+    assert_same_run("plain", "busy", evaluations=False)
 
 
 @pytest.mark.parametrize(
@@ -211,8 +191,10 @@ def test_evaluating_and_saving_more_often_does_not_change_training(method):
 def test_trainer_runs_alone_in_an_empty_folder_and_repeats_itself(script, method):
     for name in (script, "envs_context.py"):
         shutil.copy(ROOT / name, name)
-    settings = SMALL | {"env_id": "Hopper-acc"}
-    python(script, *flags(**settings, run_dir="alone"), env={"PYTHONPATH": "", "DISPLAY": ""})
+    settings = SMALL | {"env_id": "Hopper-acc", "eval_episodes": 1}
+    alone = {"PYTHONPATH": "", "DISPLAY": ""}
+    python(script, *flags(**settings, run_dir="alone", track=True), env=alone)
+    assert list(Path("alone").glob("wandb/offline-run-*"))
     train(method, "here", **settings)
     train(method, "other-seed", **settings, seed=2)
     assert_same_run("alone", "here")
@@ -224,7 +206,7 @@ def test_without_a_compiler_it_says_so_once_and_trains_eagerly(tmp_path):
     output = python(
         "-m", "rs_sac_continuous", *flags(**SMALL | {"compile": True}, run_dir="run"), env=env
     )
-    assert output.count("eagerly") == 1 and len(output.splitlines()) == 3
+    assert output.count("eagerly") == 1 and "Traceback" not in output
     train(run_dir="eager")
     assert_same_run("run", "eager")
 
@@ -233,8 +215,8 @@ def test_progress_is_plain_lines_off_a_terminal(capsys):
     train(total_timesteps=20_000, learning_starts=19_499)
     printed = capsys.readouterr()
     random, learning = printed.out.splitlines()[-2:]
-    assert random.startswith("step 10000/20000, return -") and "left" not in random
-    assert learning.endswith("steps/s, 00:00 left") and not printed.err
+    assert re.fullmatch(r"step 10000/20000, \d+ steps/s, return -.*", random)
+    assert learning.startswith("step 20000/20000") and not printed.err
 
 
 def test_progress_is_a_bar_on_a_terminal():

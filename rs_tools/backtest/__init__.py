@@ -1,0 +1,1 @@
+"""RS-SAC, SAC and a base-stock rule on a user's demand series."""

@@ -1,0 +1,1 @@
+"""From run folders to result rows, statistics, tables and figures."""

@@ -1,0 +1,1 @@
+"""Run folders: reading them, their formats, resuming them, and filming their policies."""

@@ -1,0 +1,96 @@
+"""The run folder's formats, and the one place where an earlier one becomes today's.
+
+2   version 0.2 (commit 2fb1043)
+3   has torch's own layers and Adam, the early updates, the reward scale and the average actor;
+    config.json describes the task, and policy.npz holds answers to check itself by
+"""
+
+from pathlib import Path
+from typing import Any
+
+lazy import torch
+
+from envs_context import require
+
+FORMAT = 3
+# With these settings today's learner is format 2's, so a run goes on as it began.
+FORMAT_2_SETTINGS = {"early_updates": 0, "scale_rewards": False, "average_rate": 1.0}
+MOVED = {"rs_tools.adjusted_rule:AdjustedRule": "rs_tools.backtest.adjusted_rule:AdjustedRule"}
+LAYERS = {"first": "0", "second": "3", "head": "6"}  # format 2's names, and places in `network`
+type Weights = dict[str, torch.Tensor]
+
+
+def is_old(saved: dict[str, Any], path: Path) -> bool:
+    require(saved["format"] in (2, FORMAT), f"{path} is from another version of this project")
+    return bool(saved["format"] == 2)
+
+
+def upgrade_config(config: dict[str, Any], path: Path) -> dict[str, Any]:
+    if not is_old(config, path):
+        return config
+    args = config["args"] | FORMAT_2_SETTINGS
+    args["env_id"] = MOVED.get(args["env_id"], args["env_id"])
+    return config | {"format": FORMAT, "args": args, "task": {}}
+
+
+def upgrade_checkpoint(checkpoint: dict[str, Any], path: Path, args: dict[str, Any]) -> None:
+    if not is_old(checkpoint, path):
+        return
+    old = checkpoint["agent"]
+    agent = {key: old[key] for key in old if "standardise." in key or key.endswith(".level")}
+    agent |= {"log_alpha": old["log_alpha"], "updates": old["critic_optimiser.steps"]}
+    agent |= {f"reward_moments.{key}": torch.zeros(2) for key in ("mean", "variance", "std")}
+    agent["reward_moments.batches"] = torch.tensor(0)
+    for key in old:
+        owner, layer, kind = ("", "", *key.rsplit(".", 2))[-3:]
+        if layer in LAYERS:
+            agent[f"{owner}.network.{LAYERS[layer]}.{kind}"] = old[key]
+    agent |= {f"average_{key}": agent[key] for key in agent if key.startswith("actor.")}
+    names = [
+        f"q{twin}.{n}.{kind}"
+        for twin in "12"
+        for n in LAYERS.values()
+        for kind in ("weight", "bias")
+    ]
+    for owner in ("critics", "target_critics"):
+        stacked = [old[f"{owner}.{kind}{n}"] for n in "123" for kind in ("weight", "bias")]
+        agent |= {f"{owner}.{k}": v for k, v in zip(names, unstack(stacked), strict=True)}
+    # Format 2 moved the target critics at the end of an update. Today the next one begins so.
+    for key in [*names, "level"] if args["tau"] < 1 else []:
+        target, critic = agent[f"target_critics.{key}"], agent[f"critics.{key}"]
+        agent[f"target_critics.{key}"] = target.lerp(critic, -args["tau"] / (1 - args["tau"]))
+
+    rates = {"actor_optimiser": args["policy_lr"], "alpha_optimiser": args["q_lr"]}
+    checkpoint["actor_optimiser"] = adam(old, rates)
+    checkpoint["critic_optimiser"] = adam(old, {"critic_optimiser": args["q_lr"]})
+    if "adversary.optimiser.steps" in old:
+        checkpoint["adversary_optimiser"] = adam(old, {"adversary.optimiser": args["policy_lr"]})
+    checkpoint["episode"] = checkpoint["episode_seed"], checkpoint["episode_actions"]
+    checkpoint["torch_rng"] = checkpoint["cuda_rng" if args["cuda"] else "torch_rng"]
+    checkpoint["agent"] = agent
+
+
+def unstack(stacked: list[torch.Tensor]) -> list[torch.Tensor]:
+    """Format 2's six tensors of both critics, as each critic's `nn.Linear` weights and biases."""
+    weight1, bias1, weight2, bias2, weight3, bias3 = stacked
+    layers = weight1.mT, bias1[:, 0], weight2.mT, bias2[:, 0], weight3, bias3
+    return [tensor[twin] for twin in (0, 1) for tensor in layers]
+
+
+def adam(old: Weights, rates: dict[str, float]) -> dict[str, Any]:
+    """The state of torch's Adam, with a group for each of some of format 2's optimisers."""
+    state: list[Weights] = []
+    groups = []
+    for name, rate in rates.items():
+        steps, first = old[f"{name}.steps"], len(state)
+        count = 1 if name == "alpha_optimiser" else 6
+        moments = [[old[f"{name}.{kind}{k}"] for k in range(count)] for kind in ("mean", "square")]
+        for pair in zip(
+            *map(unstack if name == "critic_optimiser" else list, moments), strict=True
+        ):
+            mean, square = (moment.contiguous() for moment in pair)
+            state.append({"step": steps.float(), "exp_avg": mean, "exp_avg_sq": square})
+        group = {"params": list(range(first, len(state))), "steps": int(steps)}
+        group |= {"lr": rate * (1 + int(steps) / 50_000) ** -0.5, "fused": True}
+        groups.append(group | {"betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0})
+    return {"state": dict(enumerate(state)), "param_groups": groups}

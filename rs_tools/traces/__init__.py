@@ -1,0 +1,1 @@
+"""Reading a demand or speed series from a user's file."""
