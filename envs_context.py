@@ -1,16 +1,13 @@
-"""Tasks with a context, and running policies on them. No torch here.
+"""Tasks with a context (docs/tasks.md), and running policies on any task (docs/own-task.md).
 
 The context contract, which `python -m rs_tools.contract ENV_ID` checks:
 
-1. The context z is the last entries of the observation; `env.context_space` is its finite Box, Z.
+1. `env.context_keys` says where the observation holds z; `env.context_space` is its finite Box, Z.
 2. A step uses the current z, then draws z'. Nothing else in the transition depends on z'.
 3. The context has its own random stream, so all policies meet the same contexts.
-
-Disturbances are constructor keywords. `env.disturbance_grids`, if a task has it, maps "validation"
-and "test" to lists of cells, each a dict of such keywords. docs/own-task.md lists the other
-optional attributes, and docs/tasks.md defines the four tasks.
 """
 
+import ast
 import contextlib
 import csv
 import functools
@@ -18,24 +15,26 @@ import itertools
 import json
 import math
 import os
-import statistics
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Annotated, Any
 
 import gymnasium as gym
 import mujoco
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict, Discrete, Tuple, flatdim
+from tyro.constructors import PrimitiveConstructorSpec
 
-Settings = dict[str, bool | int | float | str]  # keywords for a task's constructor
+SPELT = PrimitiveConstructorSpec(1, "VALUE", lambda x: keyword(*x), lambda _: True, lambda x: [x])
+Settings = dict[str, Annotated[Any, SPELT]]  # keywords for a task's constructor
 Policy = Callable[[np.ndarray], np.ndarray]  # raw observation -> action in the task's own units
 Step = tuple[np.ndarray, float, bool, bool, dict[str, Any]]
 
-EVALUATION_SEED = 2**31  # training episodes have smaller seeds
+EVALUATION_SEED = 2**31 - 10**6  # of the first episode. Every seed fits a signed 32-bit integer
 OUTCOMES = ("collision", "fall", "distance", "lead_distance")  # read from an episode's last `info`
+NUMBERS = (int, float, np.integer, np.floating, np.bool)
 
 # MuJoCo's own handler also writes MUJOCO_LOG.TXT into the working folder.
 mujoco.set_mju_user_warning(lambda text: "deprecated" in text or warnings.warn(text, stacklevel=1))
@@ -55,14 +54,12 @@ def grid(**axes: Sequence[float | str]) -> list[Settings]:
     return [dict(zip(axes, cell, strict=True)) for cell in itertools.product(*axes.values())]
 
 
-# ---- Recorded contexts ----
 @functools.cache
 def shipped_demand() -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """The dates and values of each series in `context_data/`, by name."""
     series: dict[str, tuple[np.ndarray, np.ndarray]] = {}
     for name in ("bakery.csv", "restaurant.csv"):
-        path = Path(__file__).parent / "context_data" / name
-        table = np.loadtxt(path, dtype=str, delimiter=",")
+        table = np.loadtxt(Path(__file__).parent / "context_data" / name, str, delimiter=",")
         dates = table[1:, 0].astype("datetime64[D]")
         series |= {str(column[0]): (dates, column[1:].astype(float)) for column in table.T[1:]}
     return series
@@ -99,22 +96,16 @@ def seasons(times: np.ndarray, series: str) -> tuple[int, int]:
     return (12, first % 12) if times.dtype == "datetime64[M]" else (7, (first + 3) % 7)
 
 
-# ---- The tasks ----
 class RobotTask(gym.Env):
     """A stock Gymnasium robot beside a moving object, whose speed or position is the context."""
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": 20}
     context_space: Box
-    robot: Any
+    context_keys = (-1,)
 
-    def __init__(
-        self, robot_id: str, mu: float, sigma: float, render_mode: str | None, **robot_settings: Any
-    ) -> None:
+    def __init__(self, robot_id: str, mu: float, sigma: float, **robot_settings: Any) -> None:
         require(sigma >= 0, f"sigma must be at least 0, not {sigma}")
-        self.mu, self.sigma, self.render_mode = float(mu), float(sigma), render_mode
         self.robot = gym.make(robot_id, width=640, height=320, **robot_settings).unwrapped
-        self.dt = float(self.robot.dt)  # seconds in a step
-        self.metadata = self.metadata | {"render_fps": round(1 / self.dt)}
+        self.mu, self.sigma, self.dt = float(mu), float(sigma), float(self.robot.dt)  # dt in s
         self.action_space = self.robot.action_space
         self.context_range = self.context_space.low.item(), self.context_space.high.item()
         size = self.robot.observation_space.shape[0] + 2  # one more entry of s, and z
@@ -133,27 +124,8 @@ class RobotTask(gym.Env):
     def upside_down(self) -> bool:
         return bool(self.robot.data.xmat[1, 8] < 0)  # the height of the torso's "up" axis
 
-    def draw(self, camera: Mapping[str, Any], shapes: Iterable[Mapping[str, Any]]) -> np.ndarray:
-        """Render the robot among shapes that exist only in the picture, not in the physics."""
-        model = self.robot.model
-        model.geom("floor").size[:2] = 0  # an endless floor, in squares of a metre
-        model.mat_texrepeat[:], model.mat_texuniform[:], model.mat_reflectance[:] = 1, True, 0
-        squares = model.texture("texplane").data
-        squares[:] = np.maximum(squares, 165)  # grey in place of black, so the robot stands out
-        viewer = self.robot.mujoco_renderer._get_viewer("rgb_array")
-        for name, value in camera.items():
-            setattr(viewer.cam, name, value)
-        for shape in shapes:
-            viewer.add_marker(**shape)
-        return viewer.render("rgb_array", camera_id=-1)
-
     def close(self) -> None:
         self.robot.close()
-
-
-def shape(kind: str, position: Sequence[float], size: Sequence[float], *rgba: float) -> Any:
-    arrays = {"pos": np.array(position), "size": np.array(size), "rgba": np.array(rgba)}
-    return {"type": getattr(mujoco.mjtGeom, f"mjGEOM_{kind}"), **arrays}
 
 
 class CruiseControl(RobotTask):
@@ -184,7 +156,6 @@ class CruiseControl(RobotTask):
         mu: float = 0.0,
         sigma: float | None = None,
         series: str | None = None,
-        render_mode: str | None = None,
     ) -> None:
         require(top_speed > 0, f"top_speed must be above 0, not {top_speed}")
         self.context_space = Box(0.0, top_speed, (1,))
@@ -194,7 +165,7 @@ class CruiseControl(RobotTask):
         }
         if sigma is None:
             sigma = 0.1 * top_speed if series is None else 0.0
-        super().__init__(robot_id, mu, sigma, render_mode, frame_skip=frame_skip)
+        super().__init__(robot_id, mu, sigma, frame_skip=frame_skip)
         self.log = None
         if series is not None:
             times, speeds = read_series(series)
@@ -207,8 +178,7 @@ class CruiseControl(RobotTask):
         self.gap = self.np_random.uniform(2.0, 4.0)
         self.distance = self.lead_distance = self.clock = 0.0
         if self.log:  # start anywhere that leaves a whole episode
-            latest = max(self.log[0][-1] - self.STEPS * self.dt, 0)
-            self.clock = self.np_random.uniform(0, latest)
+            self.clock = self.np_random.uniform(0, max(self.log[0][-1] - self.STEPS * self.dt, 0))
             self.context = float(np.interp(self.clock, *self.log))
         return np.concatenate((body, (self.gap, self.context))), {}
 
@@ -240,16 +210,6 @@ class CruiseControl(RobotTask):
         log_ends = self.log is not None and bool(self.clock >= self.log[0][-1])
         return observation, sum(rewards.values()), collision or fall, log_ends, info | rewards
 
-    def render(self) -> Any:
-        x = self.robot.data.qpos[0]
-        car = x + self.robot.model.geom_rbound[1] + self.gap + 0.9  # the gap starts at the torso
-        wheels = itertools.product((car - 0.55, car + 0.55), (-0.35, 0.35), [0.2])
-        body = shape("BOX", (car, 0, 0.45), (0.9, 0.4, 0.2), 0.84, 0.37, 0, 1)
-        cabin = shape("BOX", (car - 0.1, 0, 0.8), (0.45, 0.36, 0.16), 0.6, 0.8, 0.9, 1)
-        tyres = (shape("SPHERE", wheel, (0.2, 0.2, 0.2), 0.3, 0.3, 0.3, 1) for wheel in wheels)
-        camera = {"lookat": (x + 3.7, 0, 0.9), "distance": 6.2, "elevation": -10, "azimuth": 90}
-        return self.draw(camera, [body, cabin, *tyres])
-
 
 class AntCross(RobotTask):
     """Run across a line without touching the obstacle that jumps about on it.
@@ -270,10 +230,10 @@ class AntCross(RobotTask):
     default_timesteps = 400_000  # its gait takes that long to settle
     LINE, REACH = 4.0, 0.6  # the line's x, and how near the torso's centre may come (m)
 
-    def __init__(self, mu: float = 0.0, sigma: float = 0.3, render_mode: str | None = None) -> None:
+    def __init__(self, mu: float = 0.0, sigma: float = 0.3) -> None:
         seen = {"include_cfrc_ext_in_observation": False}
         seen |= {"exclude_current_positions_from_observation": False}
-        super().__init__("Ant-v5", mu, sigma, render_mode, **seen)
+        super().__init__("Ant-v5", mu, sigma, **seen)
         self.observation_space = Box(-np.inf, np.inf, (30,), np.float64)  # x gives way to the line
 
     def observe(self, body: np.ndarray) -> np.ndarray:
@@ -302,14 +262,6 @@ class AntCross(RobotTask):
         self.context = self.next_context()
         return self.observe(body), sum(rewards.values()), collision or fall, False, info | rewards
 
-    def render(self) -> Any:
-        x, y = self.robot.data.qpos[:2]
-        size = (self.REACH - 0.25, self.REACH - 0.25, 0.5)  # less the torso's radius
-        line = shape("BOX", (self.LINE, 0, 0), (0.04, 2, 0.01), 0.94, 0.89, 0.26, 1)
-        obstacle = shape("CYLINDER", (self.LINE, self.context, 0.5), size, 1, 0.4, 0, 1)
-        camera = {"lookat": (x + 1.5, y, 0.3), "distance": 6.5, "elevation": -35, "azimuth": 70}
-        return self.draw(camera, [line, obstacle])
-
 
 class Inventory(gym.Env):
     """Order perishable stock each day, before the demand it will serve is known.
@@ -329,6 +281,7 @@ class Inventory(gym.Env):
         "test": grid(period=["test"], demand_scale=[0.3, 0.6, 1.0, 1.4, 1.8]),
     }
     trace = {name: f"{name} (1 = mean demand)" for name in ("demand", "stock", "order")}
+    context_keys = (-1,)
     PERIODS = {"train": (0.0, 0.6), "validation": (0.6, 0.8), "test": (0.8, 1.0)}
     PERIODS |= {"before-test": (0.0, 0.8), "all": (0.0, 1.0)}
 
@@ -360,8 +313,7 @@ class Inventory(gym.Env):
 
         times, values = read_series(series)
         require(len(values) >= 10, f"{series} is too short: it has under 10 days")
-        self.cycle, first_season = seasons(times, series)
-        self.length = len(values)
+        self.length, (self.cycle, first_season) = len(values), seasons(times, series)
         self.first_day, self.end = self.span(period, self.length)
         most = self.end - self.first_day - 1  # one more day is the final z'
         days = min(56, most) if days is None else days
@@ -381,8 +333,7 @@ class Inventory(gym.Env):
 
     @classmethod
     def span(cls, period: str, length: int) -> tuple[int, int]:
-        first, end = (round(share * length) for share in cls.PERIODS[period])
-        return first, end
+        return round(cls.PERIODS[period][0] * length), round(cls.PERIODS[period][1] * length)
 
     def observe(self) -> np.ndarray:
         past = self.history  # newest first, from yesterday
@@ -428,8 +379,7 @@ class Inventory(gym.Env):
         info |= {"carried": carried, "order": order, "delivery": delivery}
         self.stock, self.history = carried + delivery, [demand, *self.history[:-1]]
         self.day += 1
-        self.context = self.next_context()
-        over = self.day == self.last_day
+        self.context, over = self.next_context(), self.day == self.last_day
         return self.observe(), sum(rewards.values()), False, over, info | rewards
 
 
@@ -442,7 +392,33 @@ gym.register("Ant-cross", AntCross, max_episode_steps=200)
 gym.register("Inventory", Inventory)
 
 
-# ---- Building, running and scoring any task ----
+def keyword(text: str) -> Any:
+    """The boolean, number, list, tuple or dict that a word spells; or else the word."""
+    for read in (json.loads, ast.literal_eval, int, float):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError):
+            value = read(text.lower() if text.lower() in ("true", "false") else text)
+            # What config.json would change, such as a tuple, stays text until `make_env`.
+            return value if repr(json.loads(as_json(value))) == repr(value) else {"literal": text}
+    require(not text.startswith(("[", "{")), f"{text} is neither JSON nor a Python list or dict")
+    return text
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x))
+
+
+@contextlib.contextmanager
+def blaming(doing: str) -> Iterator[None]:
+    """Turn any failure of a task's own code into one line."""
+    try:
+        yield
+    except Exception as error:
+        cause = " ".join(str(error).split(" was raised from")[0].split())
+        kind = "" if isinstance(error, RunError) else f"{type(error).__name__}: "
+        api = "; step must return 5 values, and reset 2, as in Gymnasium" * ("unpack" in cause)
+        raise RunError(f"{doing}: {kind}{cause}{api}") from error
+
+
 def make_env(env_id: str, settings: Mapping[str, Any]) -> gym.Env:
     """Build a task that SAC can learn, or say why not. `module:Id` may name a local file."""
     if ":" in env_id and os.getcwd() not in sys.path:
@@ -450,18 +426,20 @@ def make_env(env_id: str, settings: Mapping[str, Any]) -> gym.Env:
     keywords = dict(settings)
     for key, value in settings.items():
         require(not isinstance(value, float) or math.isfinite(value), f"{key} must not be {value}")
-        if value in ("true", "false"):  # as text, both would count as true
-            keywords[key] = value == "true"
-    try:
+        if isinstance(value, dict) and [*value] == ["literal"]:
+            keywords[key] = ast.literal_eval(value["literal"])
+    shocked = {"shock_rate", "shock"} <= {*settings}
+    shocks = [keywords.pop("shock_rate"), keywords.pop("shock")] if shocked else []
+    with blaming(f"cannot build {env_id} with keywords {dict(settings)}"):
         env = gym.make(env_id, disable_env_checker=True, **keywords)
-    except (gym.error.Error, ImportError, TypeError, ValueError, AssertionError) as error:
-        cause = str(error).split(" was raised from")[0]
-        raise RunError(f"cannot build {env_id} with keywords {dict(settings)}: {cause}") from error
-    actions = env.action_space
-    bounded = isinstance(actions, Box) and actions.is_bounded() and actions.low.dtype.kind == "f"
-    require(bounded, f"SAC needs continuous actions with finite bounds; {env_id} has {actions}")
-    flat = isinstance(env.observation_space, Box) and len(env.observation_space.shape) == 1
-    return env if flat else gym.wrappers.FlattenObservation(env)
+        actions, seen = env.action_space, env.observation_space
+        fits = isinstance(actions, Box) and actions.dtype.kind == "f"
+        fits = fits and np.abs([actions.low, actions.high]).max() < 1e15
+        require(fits, f"SAC needs a Box of continuous actions with finite bounds, not {actions}")
+        require(seen.is_np_flattenable, f"observations need a fixed size: give a Box, not {seen}")
+        if not (isinstance(seen, Box) and len(seen.shape) == 1):
+            env = gym.wrappers.FlattenObservation(env)
+        return Shocks(env, *shocks) if shocks else env
 
 
 def declared(env: gym.Env, name: str, default: Any = None) -> Any:
@@ -469,14 +447,68 @@ def declared(env: gym.Env, name: str, default: Any = None) -> Any:
     return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else default
 
 
-def context_set(env: gym.Env) -> np.ndarray:
-    """Z, as its lowest and its highest corner."""
-    name, space = env.spec.id if env.spec else "the task", declared(env, "context_space")
-    require(space is not None, f"{name} has no context (no `context_space`)")
+def unflattened(env: gym.Env) -> gym.Space:
+    """The observation's space, as it was before any wrapper flattened it."""
+    same = isinstance(env, gym.Wrapper) and env.observation_space is env.env.observation_space
+    deeper = same or isinstance(env, gym.wrappers.FlattenObservation)
+    return unflattened(env.env) if deeper else env.observation_space
+
+
+def layout(space: gym.Space) -> dict[str, Any]:
+    """How Gymnasium flattens a space: part by part, to one-hot codes, or in an array's order."""
+    if isinstance(space, Dict | Tuple):
+        named = space.items() if isinstance(space, Dict) else enumerate(space)
+        return {"parts": [[key, flatdim(part), layout(part)] for key, part in named]}
+    codes = getattr(space, "nvec", space.n if isinstance(space, Discrete) else None)
+    return {"shape": space.shape} if codes is None else {"codes": codes, "start": space.start}
+
+
+def context_of(env: gym.Env) -> tuple[np.ndarray, list[int]]:
+    """Z, as its lowest and its highest corner, and z's places in the flat observation."""
+    space, keys = declared(env, "context_space"), declared(env, "context_keys")
     fits = isinstance(space, Box) and space.is_bounded() and len(space.shape) == 1
-    fits = fits and 0 < space.shape[0] <= gym.spaces.flatdim(env.observation_space)
-    require(fits, f"{name}'s context_space must be a finite 1-D Box that fits in the observation")
-    return np.stack([space.low, space.high])
+    require(fits, "the task has no context: give it a context_space, which is a finite 1-D Box")
+    size, whole, entries = space.shape[0], unflattened(env), itertools.count()
+    parts = layout(whole).get("parts") or [[key, 1, {}] for key in range(flatdim(whole))]
+    places = {key: [*itertools.islice(entries, width)] for key, width, _ in parts}
+    if keys is None and isinstance(whole, Dict | Tuple):
+        keys = [key for key in places if whole[key] == space]
+        require(len(keys) == 1, f"say which of {[*places]} hold the context: set context_keys")
+    keys = range(-size, 0) if keys is None else [keys] if np.isscalar(keys) else keys
+    places |= {key - len(places): at for key, at in places.items() if isinstance(key, int)}
+    index = [place for key in keys for place in places.get(key, [])]
+    fits = all(key in places for key in keys) and len({*index}) == len(index) == size
+    require(fits, f"context_keys {[*keys]} must pick {size} observed entries, as context_space has")
+    return np.stack([space.low, space.high]), index
+
+
+class Shocks(gym.Wrapper):
+    """Huber contamination: at each step, with probability `rate`, z' is replaced."""
+
+    GRID = grid(shock=["low", "high", "uniform"], shock_rate=[0.01, 0.03, 0.1, 0.3])
+
+    def __init__(self, env: gym.Env, rate: float, kind: str) -> None:
+        super().__init__(env)
+        require(0 <= rate <= 1, "shock_rate must be in [0, 1]")
+        require(kind in ("low", "high", "uniform"), "shock must be low, high or uniform")
+        require(hasattr(env.unwrapped, "next_context"), "shocks need a next_context() method")
+        self.rate, self.kind, (self.ends, self.index) = rate, kind, context_of(env)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        self.stream = np.random.default_rng(seed).spawn(2)[1]  # apart from the task's and DR's
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: np.ndarray) -> Step:
+        chance, z = self.stream.random(), self.stream.uniform(*self.ends)
+        if chance >= self.rate:
+            return self.env.step(action)
+        z = {"low": self.ends[0], "high": self.ends[1]}.get(self.kind, z).astype(float)
+        task, usual = self.unwrapped, self.unwrapped.next_context  # still called, for its stream
+        task.next_context = lambda: z.item() if np.ndim(usual()) == 0 else z.copy()
+        result, task.next_context = self.env.step(action), usual
+        arrives = np.allclose(np.take(result[0], self.index), z, atol=1e-6 * np.ptp(self.ends))
+        require(arrives, "shocks need step to observe the z' that next_context() returns")
+        return result
 
 
 def default_gamma(env: gym.Env) -> float:
@@ -492,8 +524,10 @@ def default_gamma(env: gym.Env) -> float:
 def describe(env: gym.Env) -> dict[str, Any]:
     """What a trained agent takes for granted about its task."""
     boxes = {"action bounds": env.action_space, "context set": declared(env, "context_space")}
-    ends = {k: [v.low.tolist(), v.high.tolist()] for k, v in boxes.items() if isinstance(v, Box)}
-    return ends | {"number of observations": env.observation_space.shape[0]}
+    ends = {k: [v.low, v.high] for k, v in boxes.items() if isinstance(v, Box)}
+    seen = {"number of observations": flatdim(env.observation_space)}
+    seen |= {"layout": layout(unflattened(env)), "context_keys": declared(env, "context_keys")}
+    return json.loads(as_json(seen | ends | {"action type": env.action_space.dtype}))
 
 
 def rescale(action: np.ndarray, env: gym.Env) -> np.ndarray:
@@ -504,12 +538,10 @@ def rescale(action: np.ndarray, env: gym.Env) -> np.ndarray:
 
 
 def grid_cells(env_id: str, settings: Settings, name: str) -> list[Settings]:
-    """The cells of the "validation" or "test" grid, if the task has grids. Each one builds."""
+    """The cells of a grid. A task that declares no grids has only the shocks."""
     with make_env(env_id, settings) as env:
-        grids = declared(env, "disturbance_grids", {name: []})
+        grids = {**declared(env, "disturbance_grids", {name: []}), "shocks": Shocks.GRID}
     require(name in grids, f"the task's disturbance_grids has no {name!r} grid")
-    for cell in grids[name]:
-        make_env(env_id, settings | cell).close()
     return list(grids[name])
 
 
@@ -520,9 +552,8 @@ class Episode:
         self.env, self.seed, self.first, self.actions = env, seed, first, list[np.ndarray]()
         self.total_reward, self.terminated, self.over = 0.0, False, False
         self.see(*env.reset(seed=seed))
-        for action in actions:
-            if not self.over:
-                self.step(action)
+        for action in itertools.takewhile(lambda _: not self.over, actions):
+            self.step(action)
 
     def see(self, observation: np.ndarray, info: dict[str, Any], reward: float = 0.0) -> None:
         self.observation, self.info = np.array(observation), info  # a task may reuse its array
@@ -534,15 +565,62 @@ class Episode:
         """Take an action and return its reward."""
         self.actions.append(action.copy())
         observation, reward, terminated, truncated, info = self.env.step(action)
-        self.see(observation, info, reward)
-        self.total_reward += float(reward)
+        self.see(observation, info, reward := float(np.asarray(reward).item()))
+        self.total_reward += reward
         self.terminated, self.over = bool(terminated), bool(terminated or truncated)
-        return float(reward)
+        return reward
 
 
-def play(env: gym.Env, policy: Policy, index: int) -> Iterator[Episode]:
-    """Run evaluation episode number `index`, yielding it after each step."""
-    episode = Episode(env, EVALUATION_SEED + index)
+def wander(env: gym.Env, seed: int, stream: int, steps: int = 10) -> tuple[Episode, np.ndarray]:
+    """An episode of random actions from a numbered stream, and its observations and rewards."""
+    episode, rng = Episode(env, seed), np.random.default_rng(stream)
+    fits = episode.observation.shape == env.observation_space.shape
+    require(fits, "reset must return an observation of observation_space's shape, and info")
+    seen = [[*episode.observation, 0]]
+    while len(seen) <= steps and not episode.over:
+        reward = episode.step(rescale(rng.uniform(-1, 1, env.action_space.shape), env))
+        seen.append([*episode.observation, reward])
+    return episode, np.array(seen)
+
+
+def check_task(env_id: str, settings: Settings, grids: Sequence[str], context: bool) -> None:
+    """Find now what would fail or mislead later, in training or on the named grids."""
+
+    def trial(*episodes: tuple[int, int], **cell: Any) -> np.ndarray:
+        with (
+            make_env(env_id, settings | cell) as env,
+            blaming(f"{env_id} fails {cell or 'to run'}"),
+        ):
+            return [wander(env, *seeds)[1] for seeds in episodes][-1]
+
+    first = trial((0, 0))
+    forgets = np.array_equal(trial((1, 1), (0, 0)), trial((1, 2), (0, 0)))
+    cause = f"{env_id} remembers past episodes, as evaluation will not: remove any normalisation"
+    require(forgets or not np.array_equal(first, trial((0, 0))), cause)
+    if not (repeats := np.array_equal(first, trial((1, 1), (0, 0)))):
+        print(f"{env_id} ignores its seed, so runs will not repeat: draw from self.np_random.")
+    with make_env(env_id, settings) as env, blaming(env_id):
+        if context and declared(env, "context_keys") is None:  # then z's place is only a guess
+            (low, high), index = context_of(env)
+            near = (abs(np.median(first[:, index], 0) - (low + high) / 2) <= high - low).all()
+            own = not repeats or np.array_equal(first[1, index], trial((0, 1))[1, index])
+            cause = "depend on the action" if near else "lie far outside context_space"
+            require(near and own, f"entries {index} {cause}: say where z is, in context_keys")
+        if grids and (env.spec.max_episode_steps or math.inf) > 10**6:
+            ends = [wander(env, k, k, 20_000)[0] for k in range(3)]
+            fixed = all(x.over and len(x.actions) == len(ends[0].actions) for x in ends)
+            timed = fixed or any(x.over and not x.terminated for x in ends)
+            require(timed, "an episode may never end: set max_episode_steps, up to 1,000,000")
+        ours = {"run", "grid", "cell", "episode", "return", "length"}
+        require(ours.isdisjoint(declared(env, "outcomes", ())), f"no outcome may be in {ours}")
+    for cell in (cell for name in grids for cell in grid_cells(env_id, settings, name)):
+        same = trial((EVALUATION_SEED, 0), **cell).shape[1] == first.shape[1]
+        require(same, f"the cell {cell} changes the number of observations")
+
+
+def play(env: gym.Env, policy: Policy, seed: int = EVALUATION_SEED) -> Iterator[Episode]:
+    """Run an episode, yielding it after each step."""
+    episode = Episode(env, seed)
     while not episode.over:
         require(len(episode.actions) < 1_000_000, "an episode passed 1,000,000 steps without end")
         episode.step(policy(episode.observation))
@@ -550,19 +628,22 @@ def play(env: gym.Env, policy: Policy, index: int) -> Iterator[Episode]:
 
 
 def evaluate(
-    policy: Policy, env_id: str, settings: Settings, grid: str | list[Settings], episodes: int
+    policy: Policy, env_id: str, settings: Settings, grid: str | list[Settings], seeds: int | range
 ) -> list[dict[str, Any]]:
     """A row for each episode in the nominal setting and in each cell, of a named grid or a list."""
     cells = grid_cells(env_id, settings, grid) if isinstance(grid, str) else grid
     name, rows = grid if isinstance(grid, str) else "custom", []
+    seeds = range(EVALUATION_SEED, EVALUATION_SEED + seeds) if isinstance(seeds, int) else seeds
     for label, cell in [("nominal", {}), *((name, cell) for cell in cells)]:
         with make_env(env_id, settings | cell) as env:
-            for index in range(episodes):
-                *_, episode = play(env, policy, index)
-                row = {"grid": label, "cell": json.dumps(cell), "episode": index}
+            for index, seed in enumerate(seeds):
+                *_, episode = play(env, policy, seed)
+                row = {"grid": label, "cell": as_json(cell), "episode": index}
                 row |= {"return": episode.total_reward, "length": len(episode.actions)}
-                known = {key: float(episode.info[key]) for key in OUTCOMES if key in episode.info}
-                rows.append(row | dict.fromkeys(OUTCOMES) | known)
+                for key in (*OUTCOMES, *np.ravel(declared(env, "outcomes", [])).tolist()):
+                    value, *more = np.array(episode.info.get(key), object).ravel().tolist() or [""]
+                    row[key] = float(value) if isinstance(value, NUMBERS) and not more else None
+                rows.append(row)
     return rows
 
 
@@ -571,9 +652,9 @@ def summarise(rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:
     returns: dict[tuple[str, str], list[float]] = {}
     for row in rows:
         returns.setdefault((row["grid"], row["cell"]), []).append(float(row["return"]))
-    nominal = statistics.fmean(returns.pop(("nominal", "{}")))
-    cells = [statistics.fmean(values) for values in returns.values()] or [nominal]
-    return {"nominal": nominal, "average": statistics.fmean(cells), "worst": min(cells)}
+    nominal = np.mean(returns.pop(("nominal", "{}")))
+    cells = [np.mean(values) for values in returns.values()] or [nominal]
+    return {"nominal": nominal, "average": np.mean(cells), "worst": min(cells)}
 
 
 @contextlib.contextmanager

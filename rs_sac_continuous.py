@@ -12,22 +12,22 @@ chooses its next value. Only the critics' target differs from SAC:
 
     symbol     in the code                      symbol    in the code
     (s', z')   batch.next_observation           V         soft_value
-    Z          agent.context_set                SoftMin   softmin
+    Z          context_set                      SoftMin   softmin
     z_k        candidate_contexts               y         robust_target
 
-Shapes: B rows, K candidates, O observations, of which the last C are the context, and A actions.
+Shapes: B rows, K candidates, O observations, of which C are the context, and A actions.
 """
 
 import json
 import math
 import os
-import shlex
 import signal
 import time
-from collections.abc import Callable
+import zlib
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from shlex import quote
 from typing import Any, Literal, NamedTuple
 
 import filelock
@@ -44,7 +44,7 @@ import envs_context as envs
 from envs_context import RunError, require
 lazy from rs_tools.runs import resume, video  # only for --resume and --capture-video
 
-FORMAT = 3  # of config.json, checkpoint.pt and policy.npz
+SCRIPT, FORMAT = Path(__file__), 3  # the format of config.json, checkpoint.pt and policy.npz
 type Pair = tuple[Tensor, Tensor]
 
 
@@ -52,7 +52,7 @@ type Pair = tuple[Tensor, Tensor]
 class Args:
     """Train RS-SAC, save its policy, and evaluate it over a grid of context disturbances."""
 
-    method = "rs-sac"
+    method = "rs-sac" if SCRIPT.stem == "rs_sac_continuous" else SCRIPT.stem  # a copy has its own
     beta: float = 0.1  # probability that the adversary chooses the next context; 0 is plain SAC
     context_radius: float = 0.3  # how far it may move z', as a share of Z's width; 1 is all of Z
     softmin_temperature: float | None = None  # in units of return (default: 0.1 reward scales)
@@ -84,7 +84,8 @@ class Args:
     checkpoint_every: int = 20_000  # steps between checkpoints
     resume: bool = False  # continue the run in --run-dir; flags left out keep their saved values
     eval_episodes: int = 10  # episodes in each cell of the final evaluation; 0 skips it
-    eval_grid: Literal["validation", "test"] = "validation"  # keep `test` for final results
+    eval_grid: Literal["validation", "test", "shocks"] = "validation"  # `test` is for final results
+    eval_every: int = 0  # steps between evaluations during training; 0 is none
     capture_video: bool = False  # film an episode of the final policy
     track: bool = False  # log to Weights & Biases as well as to the run folder
     wandb_project_name: str = "rs-sac"  # the W&B project
@@ -108,14 +109,16 @@ def robust_target(agent: Agent, batch: Batch, noise: Tensor, gamma: Tensor, args
 
     # Candidates are costly, so only the first n rows of the (random) batch get them. Those rows
     # weigh the worst case by beta * B / n, which leaves the target's expectation unchanged.
+    # A beginner whom the adversary dooms in any case learns no caution, so at first it waits.
     n = math.ceil(len(nominal) * max(args.robust_fraction, args.beta))
-    weight = args.beta * len(nominal) / n
+    weight = args.beta * len(nominal) / n * ~in_phase(2 * args.early_updates, agent.updates, args)
 
-    size = agent.context_set.shape[1]
-    contexts = candidate_contexts(observation[:n, -size:], agent.context_set, args)  # [n, K, C]
-    states = observation[:n, None, :-size].expand(-1, contexts.shape[1], -1)  # [n, K, O - C]
+    context_set, z = agent.context
+    contexts = candidate_contexts(observation[:n, z], context_set, args)  # [n, K, C]
+    disturbed = observation[:n, None].repeat(1, contexts.shape[1], 1)  # [n, K, O]
+    disturbed[..., z] = contexts
     # A row's candidates share its action noise, so that their values differ by the context alone.
-    values = soft_value(agent, torch.cat([states, contexts], -1), noise[:n, None])  # [n, K]
+    values = soft_value(agent, disturbed, noise[:n, None])  # [n, K]
     given = args.softmin_temperature  # in the task's units, and values are in reward scales
     worst_case = softmin(values, given / agent.reward_scale if given else 0.1)  # [n]
 
@@ -123,12 +126,11 @@ def robust_target(agent: Agent, batch: Batch, noise: Tensor, gamma: Tensor, args
     return batch.reward + discount * mixture, (nominal[:n] - worst_case).mean()
 
 
-def candidate_contexts(context: Tensor, context_set: Tensor, args: Args) -> Tensor:
+def candidate_contexts(context: Tensor, context_set: np.ndarray, args: Args) -> Tensor:
     """The adversary's choices [n, K, C]: points of Z within the radius of each z' [n, C]."""
-    (rows, size), (z_low, z_high) = context.shape, context_set
+    (rows, size), (z_low, z_high) = context.shape, torch.as_tensor(context_set).to(context)
     reach = args.context_radius * (z_high - z_low)
     low, high = (context - reach).clamp(z_low, z_high), (context + reach).clamp(z_low, z_high)
-
     # Worst cases usually lie on the boundary, so up to two thirds are corners of that box.
     samples = args.context_samples or {1: 4, 2: 6}.get(size, 12)
     corners = min(2**size, math.ceil(2 * samples / 3))
@@ -157,9 +159,8 @@ class Standardiser(nn.Module):
 
 
 def network(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
-    """RMS normalisation keeps the features near 1, whatever the weights grow to."""
     layers: list[nn.Module] = []
-    for size in (inputs, hidden):
+    for size in (inputs, hidden):  # the norm keeps features near 1, whatever the weights grow to
         layers += nn.Linear(size, hidden), nn.RMSNorm(hidden, 1e-5, False), nn.ReLU()
     return nn.Sequential(*layers, nn.Linear(hidden, outputs))
 
@@ -182,8 +183,7 @@ class Actor(nn.Module):
 
     @torch.inference_mode()
     def act(self, observation: np.ndarray, noise: np.ndarray | float = 0.0) -> np.ndarray:
-        tensor = self.standardise.mean.new_tensor
-        return self(tensor(observation), tensor(noise))[0].cpu().numpy()
+        return self(*map(self.standardise.mean.new_tensor, (observation, noise)))[0].cpu().numpy()
 
 
 class Critics(nn.Module):
@@ -203,35 +203,32 @@ class Critics(nn.Module):
         return self.level + 10 * torch.stack([self.q1(inputs), self.q2(inputs)])[..., 0]
 
 
-class Agent(nn.Module):
-    """Everything that learns."""
-
+class Agent(nn.Module):  # everything that learns
     def __init__(self, observations: int, actions: int, args: Args) -> None:
         super().__init__()
-        self.context_set: Tensor  # RS-SAC: Z's lowest and highest corner [2, C], set by `train`
+        self.context: tuple[np.ndarray, list[int]]  # RS-SAC: Z's ends [2, C], and z's places
         self.standardise, self.reward_moments = Standardiser(observations), Standardiser(2)
         sizes = self.standardise, actions, args.hidden_size
         self.actor, self.average_actor = Actor(*sizes), Actor(*sizes).eval()
         self.critics, self.target_critics = Critics(*sizes), Critics(*sizes)
         self.target_critics.load_state_dict(self.critics.state_dict())
         self.log_alpha = nn.Parameter(torch.tensor(math.log(args.alpha or 0.1)))
-        self.alpha_given, self.updates = args.alpha is not None, nn.Buffer(torch.tensor(0))
+        self.alpha, self.reward_scale = nn.Buffer(torch.ones(())), nn.Buffer(torch.ones(()))
+        self.updates = nn.Buffer(torch.tensor(0))
         groups = {"params": self.actor.parameters()}, {"params": self.log_alpha, "lr": args.q_lr}
         self.actor_optimiser = torch.optim.Adam(groups, args.policy_lr, fused=True)
         self.critic_optimiser = torch.optim.Adam(self.critics.parameters(), args.q_lr, fused=True)
 
-    @property
-    def reward_scale(self) -> Tensor:
-        """The spread of the rewards so far. Rewards and values are learned in this unit."""
+    def observe(self, batch: Batch, args: Args) -> None:
+        """Keep the units up to date. Values are learned in reward scales: the rewards' spread."""
+        self.standardise.observe(batch.observation)
+        if args.scale_rewards:
+            self.reward_moments.observe(torch.stack([batch.reward, batch.terminated], 1))
         (mean, endings), variance = self.reward_moments.mean, self.reward_moments.variance[0]
         # After an ending the reward is 0 for ever, so then its distance from 0 counts too.
         square = variance + torch.where(endings > 0, 1, 1e-6) * mean**2
-        return torch.where(square > 0, square.sqrt(), 1)
-
-    @property
-    def alpha(self) -> Tensor:
-        """In reward scales. One that the user gives is in the task's units."""
-        return self.log_alpha.detach().exp() / (self.reward_scale if self.alpha_given else 1)
+        scale = self.reward_scale.copy_(torch.where(square > 0, square.sqrt(), 1))
+        self.alpha.copy_(self.log_alpha.exp() / (scale if args.alpha else 1))  # given in task units
 
 
 class Batch(NamedTuple):
@@ -267,13 +264,17 @@ def soft_value(agent: Agent, observation: Tensor, noise: Tensor) -> Tensor:
     return torch.minimum(*agent.target_critics(observation, action)) - agent.alpha * log_prob
 
 
-def schedule(updates: Tensor, args: Args) -> Pair:
+def in_phase(count: int, updates: Tensor, args: Any) -> Tensor:
+    """Whether a run is in its first `count` updates. A phase over 2/3 of the run is skipped."""
+    planned = (args.total_timesteps - args.learning_starts) * args.updates_per_step
+    return updates < (count if count <= planned * 2 / 3 else 0)
+
+
+def schedule(updates: Tensor, args: Any) -> Pair:
     """The discount, and the entropy to aim for in each action dimension: gamma and -1 at last."""
     # A far-sighted beginner finds standing still better than moving and falling, so the horizon
     # 1 / (1 - gamma) grows from 20 steps. Meanwhile more entropy leads on from its first lunge.
-    assert args.gamma and args.total_timesteps  # `train` has filled them in
-    planned = (args.total_timesteps - args.learning_starts) * args.updates_per_step
-    early = updates < (args.early_updates if args.early_updates <= planned * 2 / 3 else 0)
+    early = in_phase(args.early_updates, updates, args)
     growing = 1 - 0.05 * (max(1 - args.gamma, 1e-3) / 0.05) ** (updates / args.early_updates)
     return torch.where(early, growing.clamp(max=args.gamma), args.gamma), torch.where(early, 0, -1)
 
@@ -292,9 +293,7 @@ def critic_gradients(agent: Agent, batch: Batch, noise: Tensor, args: Args) -> d
         # The saved actor is an average, which is steadier: at most of the last tenth of the run.
         follow(agent.average_actor, agent.actor, (10 / agent.updates).clamp(args.average_rate, 1))
         follow(agent.target_critics, agent.critics, args.tau)
-        agent.standardise.observe(batch.observation)
-        if args.scale_rewards:
-            agent.reward_moments.observe(torch.stack([batch.reward, batch.terminated], 1))
+        agent.observe(batch, args)
         scale, (gamma, _) = agent.reward_scale, schedule(agent.updates, args)
         batch = batch._replace(reward=batch.reward / scale)
         target, gap = robust_target(agent, batch, noise, gamma, args)  # RS-SAC
@@ -305,9 +304,9 @@ def critic_gradients(agent: Agent, batch: Batch, noise: Tensor, args: Args) -> d
     critic_loss = (values - target).square().mean(1).sum()
     critic_loss.backward()
     logs = {"losses/qf_loss": scale * critic_loss / 2, "losses/qf1_values": values[0].mean()}
-    logs |= {"losses/alpha": agent.alpha, "charts/reward_scale": torch.ones_like(scale)}
     logs["robust/target_gap"] = gap  # RS-SAC
-    return {name: scale * value.detach() for name, value in logs.items()} | {"charts/gamma": gamma}
+    logs = {name: scale * value.detach() for name, value in logs.items()}  # in the task's units
+    return logs | {"losses/alpha": scale * agent.alpha, "charts/gamma": gamma}
 
 
 def actor_gradients(agent: Agent, batch: Batch, noise: Tensor, args: Args) -> dict[str, Tensor]:
@@ -316,7 +315,7 @@ def actor_gradients(agent: Agent, batch: Batch, noise: Tensor, args: Args) -> di
     value = torch.minimum(*agent.critics(batch.observation, action))
     actor_loss = (agent.alpha * log_prob - value).mean()
     surplus = -log_prob.detach().mean() - schedule(agent.updates, args)[1] * action.shape[1]
-    alpha_loss = agent.log_alpha.exp() * surplus * args.autotune
+    alpha_loss = agent.log_alpha.exp() * surplus if args.autotune else 0
     (actor_loss + alpha_loss).backward(inputs=[*agent.actor.parameters(), agent.log_alpha])
     return {"losses/actor_loss": agent.reward_scale * actor_loss.detach()}
 
@@ -331,12 +330,12 @@ def descend(optimiser: torch.optim.Optimizer) -> None:
 
 
 # ---- The run: compiling, checks, files, and the loop ----
-def compiled(function: Callable[..., Any], args: Args, signals: dict) -> Callable[..., Any]:
+def compiled(function: Any, args: Args, signals: dict) -> Any:
     """`function` as one C++ call, `backward` included; or as it is, if that cannot be built."""
     torch._dynamo.config.trace_autograd_ops = True
     # With the processor's features in its key, a shared cache gives each machine its own code.
-    cpu = f"{torch.backends.cpu.get_cpu_capability()} {torch.cpu.get_capabilities()}"
-    options: Any = {"cpp.extra_cflags": [f"-DCPU_{cpu.encode().hex()}"], "cpp.vec_isa_ok": True}
+    cpu = f"{torch.backends.cpu.get_cpu_capability()} {torch.cpu.get_capabilities()}".encode()
+    options: Any = {"cpp.extra_cflags": [f"-DFOR_{zlib.crc32(cpu)}"], "cpp.vec_isa_ok": True}
     options |= {"cpp_wrapper": not args.cuda, "cpp_cache_precompile_headers": False}
     options |= {"fallback_random": True, "realize_reads_threshold": 0}  # see docs/performance.md
     fast = torch.compile(function, dynamic=False, options=options)
@@ -354,27 +353,26 @@ def compiled(function: Callable[..., Any], args: Args, signals: dict) -> Callabl
     return call
 
 
-def check(args: Args) -> None:
-    """Find now whatever would fail later."""
+def check(args: Args) -> None:  # finds now whatever would fail later
     limits = dict.fromkeys(("gamma", "tau", "average_rate", "policy_lr", "q_lr"), 1.0)
     limits |= dict.fromkeys(("updates_per_step", "policy_frequency", "threads"), 1000)
     limits |= dict.fromkeys(("total_timesteps", "buffer_size", "checkpoint_every", "alpha"), 1e12)
-    limits |= {"batch_size": 65536, "hidden_size": 8192}
+    limits |= {"batch_size": 65536, "hidden_size": 8192, "eval_episodes": 10**6}
     limits |= {"context_radius": 1, "robust_fraction": 1, "context_samples": 10_000}  # RS-SAC
     limits |= {"beta": 1, "softmin_temperature": 1e12}  # RS-SAC
-    counts = dict.fromkeys(("seed", "learning_starts", "early_updates", "eval_episodes"), 2**32 - 1)
+    counts = dict.fromkeys(("seed", "learning_starts", "early_updates", "eval_every"), 2**32 - 1)
     for name, limit in (limits | counts).items():
         value, flag = getattr(args, name), "--" + name.replace("_", "-")
         require(0 <= (value or 0) <= limit, f"{flag} must be in [0, {limit:,.0f}], not {value}")
-        require(value != 0 or name in ("beta", *counts), f"{flag} must be above 0")
+        require(value != 0 or name in ("beta", "eval_episodes", *counts), f"{flag} must be above 0")
     require(not args.cuda or torch.cuda.is_available(), "--cuda was given, but torch finds no GPU")
-    if args.eval_episodes:
-        envs.grid_cells(args.env_id, args.env_kwargs, args.eval_grid)
+    require(args.eval_episodes or not args.eval_every, "--eval-every needs --eval-episodes")
+    grids = [args.eval_grid] if args.eval_episodes else []
+    envs.check_task(args.env_id, args.env_kwargs, grids, context=hasattr(args, "beta"))
     if args.capture_video:
         video.film(np.zeros_like, args.env_id, args.env_kwargs, None)
-    if args.track and wandb.setup().settings.mode not in ("offline", "disabled", "dryrun"):
-        advice = "--track needs a W&B login: run `wandb login`, or set WANDB_MODE=offline"
-        require(wandb.login(prompt=False, verify=False), advice)
+    if args.track and wandb.setup().settings.mode == "online":
+        require(wandb.login(prompt=False, verify=False), "run `wandb login` first, to use --track")
 
 
 class Run:
@@ -382,8 +380,7 @@ class Run:
 
     def __init__(self, args: Args, env: gym.Env, stack: ExitStack) -> None:
         self.args, self.id = args, resume.check(args, env) if args.resume else os.urandom(6).hex()
-        label = f"{args.env_id}__{args.exp_name}__{args.seed}"
-        self.name = "".join(c if c.isalnum() or c in "-_.=" else "-" for c in label)
+        self.name = f"{args.env_id}__{args.exp_name}__{args.seed}".replace("/", "-")
         self.dir = Path(args.run_dir or f"runs/{self.name}__{time.strftime('%Y%m%d')}-{self.id}")
         used = not args.resume and any(self.dir.glob("[!.]*"))
         require(not used, f"{self.dir} is in use: give --resume, or another --run-dir")
@@ -392,19 +389,17 @@ class Run:
         self.config = {"format": FORMAT, "method": args.method, "run_id": self.id}
         self.config |= {"args": asdict(args), "task": envs.describe(env), "versions": versions}
         if not args.resume:  # a resumed run's files stay as they are until it saves
-            self.write_config()
+            with envs.replacing(self.dir / "config.json") as file:
+                json.dump(self.config, file, indent=2)
+            SCRIPT.copy_into(self.dir)
         self.metrics = stack.enter_context((self.dir / "metrics.jsonl").open("a", buffering=1))
-
-    def write_config(self) -> None:
-        with envs.replacing(self.dir / "config.json") as file:
-            json.dump(self.config, file, indent=2)
 
     def log(self, step: int, metrics: dict[str, float]) -> None:
         row = {"global_step": step} | {k: float(f"{v:.6g}") for k, v in metrics.items()}
         self.metrics.write(json.dumps(row) + "\n")
         self.track(lambda: wandb.log(row))
 
-    def track(self, send: Callable[[], object]) -> None:
+    def track(self, send: Any) -> None:
         """Call `send`, if the run is tracked. A failure ends the tracking, never the run."""
         try:
             if self.args.track:
@@ -414,11 +409,15 @@ class Run:
             self.args.track = False
 
     def start_wandb(self) -> None:
-        args, limits = self.args, wandb.Settings(init_timeout=30, finish_timeout=120)
-        names: Any = {"id": self.id, "name": self.name, "group": f"{args.env_id} {args.exp_name}"}
-        names |= {"project": args.wandb_project_name, "entity": args.wandb_entity, "dir": self.dir}
-        config = vars(args) | {"method": args.method}
-        wandb.init(**names, config=config, resume="allow", settings=limits)
+        """Runs share a group only if they differ in nothing but their seed and bookkeeping."""
+        args, flags, names = self.args, vars(self.args), [*vars(self.args)]
+        idle = "env_id", "seed", *names[names.index("exp_name") : names.index("threads") + 1]
+        own = [f"{k}={v}" for k, v in flags.items() if k not in idle and v != getattr(Args, k, {})]
+        group = " ".join([args.env_id, str(args.exp_name), *own])
+        given: Any = {"group": f"{group:.99} {zlib.crc32(group.encode() + SCRIPT.read_bytes()):x}"}
+        given |= {"project": args.wandb_project_name, "entity": args.wandb_entity, "dir": self.dir}
+        given |= {"config": flags | {"method": args.method}, "id": self.id, "name": self.name}
+        wandb.init(**given, resume="allow", settings={"init_timeout": 30, "finish_timeout": 120})
         wandb.define_metric("*", step_metric="global_step")
 
     def save(self, agent: Agent, buffer: ReplayBuffer, episode: envs.Episode, **state: Any) -> None:
@@ -436,12 +435,13 @@ class Run:
         if self.args.resume:
             resume.set_aside_results(self.dir, self.config)
         # By its answers to a few observations, a reader can tell that it has the right network.
-        probes, space = rows[:: len(rows) // 32 + 1, : buffer.widths[0]], episode.env.action_space
+        probes = rows[:: len(rows) // 32 + 1, : buffer.widths[0]]
         policy: Any = {name: weights.cpu() for name, weights in actor.state_dict().items()}
         policy |= {"probe_observations": probes, "probe_actions": actor.act(probes)}
         with envs.replacing(self.dir / "policy.npz", "wb") as file:
-            np.savez(file, format=FORMAT, action_low=space.low, action_high=space.high, **policy)
-        self.write_config()
+            np.savez(file, format=FORMAT, task=json.dumps(self.config["task"]), **policy)
+        with envs.replacing(self.dir / "config.json") as file:
+            json.dump(self.config, file, indent=2)
 
 
 def train(args: Args) -> Agent:
@@ -453,15 +453,25 @@ def train(args: Args) -> Agent:
     torch.set_flush_denormal(True)  # Adam's moments for dead units would slow every step
     rng, device = np.random.default_rng(args.seed), "cuda" if args.cuda else "cpu"
 
-    env = envs.make_env(args.env_id, args.env_kwargs)
-    total = args.total_timesteps or envs.declared(env, "default_timesteps", 100_000)
+    env = envs.make_env(*(task := (args.env_id, args.env_kwargs)))
+    total = args.total_timesteps or int(envs.declared(env, "default_timesteps", 100_000))
     args = replace(args, total_timesteps=total, exp_name=args.exp_name or args.method)
     args.gamma = args.gamma or envs.default_gamma(env)
     observations, actions = map(gym.spaces.flatdim, (env.observation_space, env.action_space))
     agent = Agent(observations, actions, args).to(device)
-    agent.context_set = torch.tensor(envs.context_set(env), device=device).float()  # RS-SAC
+    agent.context = envs.context_of(env)  # RS-SAC
     buffer = ReplayBuffer(args.buffer_size, observations, actions)
-    episode = envs.Episode(env, int(rng.integers(envs.EVALUATION_SEED)))
+    episode = envs.Episode(env, int(rng.integers(2**31)))
+
+    def policy(observation: np.ndarray) -> np.ndarray:
+        return envs.rescale(agent.average_actor.act(observation), env)
+
+    def evaluate(step: int) -> list[dict[str, Any]]:
+        rows = envs.evaluate(policy, *task, args.eval_grid, args.eval_episodes)
+        returns = envs.summarise(rows).items()
+        run.log(step, {f"eval/{name}_return": value for name, value in returns})
+        tqdm.write(f"Return at step {step}: " + ", ".join(f"{k} {v:.5g}" for k, v in returns))
+        return rows
 
     with env, ExitStack() as stack, ExitStack() as training:
         run, losses = Run(args, env, stack), dict[str, float]()
@@ -474,13 +484,13 @@ def train(args: Args) -> Agent:
         for number in (signal.SIGINT, signal.SIGTERM):
             training.callback(signal.signal, number, signal.signal(number, signals.__setitem__))
         fast = {f: compiled(f, args, signals) for f in (critic_gradients, actor_gradients)}
-        bar = training.enter_context(tqdm(initial=buffer.added, total=total, disable=None))
-        clock, status = time.perf_counter(), "no episode has ended"
+        clock, pause = time.perf_counter(), 0.1 if os.isatty(2) else 30
+        bar = training.enter_context(tqdm(initial=buffer.added, total=total, mininterval=pause))
 
         while (step := buffer.added + 1) <= total and not signals:
             # Act, and store the transition.
             if episode.over:
-                episode = envs.Episode(env, int(rng.integers(envs.EVALUATION_SEED)), first=step)
+                episode = envs.Episode(env, int(rng.integers(2**31)), first=step)
             observation = episode.observation
             if step <= args.learning_starts:
                 action = rng.uniform(-1, 1, actions)
@@ -508,42 +518,32 @@ def train(args: Args) -> Agent:
             if episode.over:
                 totals = {"charts/episodic_return": episode.total_reward}
                 run.log(step, totals | {"charts/episodic_length": len(episode.actions)})
-                bar.set_postfix_str(status := f"return {episode.total_reward:.5g}", refresh=False)
+                bar.set_postfix_str(f"return {episode.total_reward:.5g}", refresh=False)
             if step % 500 == 0:
                 speed, clock = 500 / (time.perf_counter() - clock), time.perf_counter()
                 run.log(step, losses | {"charts/SPS": speed})
-            if step % 10_000 == 0 and bar.disable:  # off a terminal
-                print(f"step {step}/{total}, {speed:.0f} steps/s, {status}", flush=True)
+            if args.eval_every and step % args.eval_every == 0 and step < total:
+                evaluate(step)
             if step % args.checkpoint_every == 0 and step < total:
                 run.save(agent, buffer, episode, losses=losses, numpy_rng=rng.bit_generator.state)
 
         run.save(agent, buffer, episode, losses=losses, numpy_rng=rng.bit_generator.state)
         training.close()
         if signals:
-            command = f"--resume --run-dir {shlex.quote(str(run.dir))}"
-            print(f"Stopped and saved at step {buffer.added}. To continue, give: {command}")
+            print(f"Saved step {step - 1}. To go on, give --resume --run-dir {quote(str(run.dir))}")
             raise SystemExit(128 + min(signals))
-
-        def policy(observation: np.ndarray) -> np.ndarray:
-            return envs.rescale(agent.average_actor.act(observation), env)
-
-        if episodes := args.eval_episodes:
-            rows = envs.evaluate(policy, args.env_id, args.env_kwargs, args.eval_grid, episodes)
-            returns = envs.summarise(rows).items()
-            run.log(total, {f"eval/{name}_return": value for name, value in returns})
-            envs.write_rows(run.dir / "evaluation.csv", rows)
+        if args.eval_episodes:
+            envs.write_rows(run.dir / "evaluation.csv", rows := evaluate(total))
             table: Any = [*rows[0]], [[*row.values()] for row in rows]
             run.track(lambda: wandb.log({"eval/grid": wandb.Table(*table)}))
-            print("Return: " + ", ".join(f"{k} {v:.5g}" for k, v in returns))
         if args.capture_video:
-            video.capture(policy, args.env_id, args.env_kwargs, run.dir, run.track)
+            video.capture(policy, *task, run.dir, run.track)
     return agent
 
 
 if __name__ == "__main__":
     try:
-        flags = tyro.cli(Args)
-        train(resume.with_saved_flags(flags) if flags.resume else flags)
+        train(resume.with_saved_flags(flags) if (flags := tyro.cli(Args)).resume else flags)
     except (RunError, OSError, MemoryError, ImportError) as error:
         raise SystemExit(f"error: {error}") from None
     except KeyboardInterrupt:

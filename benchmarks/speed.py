@@ -30,7 +30,7 @@ from summary import LAST_EPISODES, RESULTS, SBX_STEPS, goals
 from torch.backends.cpu import get_cpu_capability
 
 sys.path.insert(0, str(ROOT))
-from rs_tools.report.tables import METHODS
+from rs_tools.report.rows import METHODS
 from rs_tools.sweep import trainers
 from sac_baselines import Args
 

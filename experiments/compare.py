@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from scipy.stats import ttest_ind
 from stages import (
     ALGOS,
     ROOT,
@@ -47,11 +46,10 @@ def whole(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def against(own: pd.DataFrame, sac: pd.DataFrame) -> dict[str, str]:
-    """Some seeds beside SAC's. A bootstrap of five is too narrow, so Welch's test checks it."""
+    """Some seeds beside SAC's."""
     collisions = f"{own.collisions.mean():.0f}; {sac.collisions.mean():.0f}".replace("nan; nan", "")
     return {
         "Test grid (%)": stats.gain(own.average, sac.average).spell("+.1f"),
-        "Welch's p": f"{ttest_ind(own.average, sac.average, equal_var=False).pvalue:.2g}",
         "Nominal (%)": stats.gain(own.nominal, sac.nominal).spell("+.1f"),
         "Collisions; SAC's (%)": collisions,
     }

@@ -10,7 +10,7 @@ from stages import Stage, Variant, show
 
 from rs_tools import cli
 
-RELIABILITY = Stage("reliability", tuple(range(1001, 1031)), "validation", 10, steps={}, learner={})
+RELIABILITY = Stage("reliability", tuple(range(2001, 2031)), "validation", 10, steps={}, learner={})
 SEEDS = {  # how many of the stage's seeds each case has
     ("Hopper-acc", "rs"): 30,
     ("Hopper-acc", "sac"): 10,

@@ -1,5 +1,6 @@
-"""The way every tool starts and fails."""
+"""The way every tool starts, fails, and reads a list within one word."""
 
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -17,3 +18,20 @@ def run(main: Callable[..., Any]) -> None:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def split(text: str, separators: str) -> list[str]:
+    """Split at any of `separators`, but not within brackets or quotes."""
+    parts, depth = [""], 0
+    for token in re.findall(r""" "[^"]*" | '[^']*' | . """, text, re.VERBOSE | re.DOTALL):
+        depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
+        if depth == 0 and token in [*separators]:
+            parts.append("")
+        else:
+            parts[-1] += token
+    return [part.strip() for part in parts]
+
+
+def unquote(word: str) -> str:
+    """Without the single quotes around it, which a shell would have removed."""
+    return re.sub(r"^'([^']*)'$", r"\1", word)

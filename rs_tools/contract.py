@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 import gymnasium as gym
 import numpy as np
 
-from envs_context import Episode, Settings, context_set, grid_cells, make_env, require
+import envs_context as envs
+from envs_context import Episode, Settings, context_of, make_env, require
 from rs_tools import cli
 
 
@@ -25,8 +26,8 @@ def check_contract(build: Callable[[], gym.Env], trials: int = 20) -> None:
 
 
 def check_context_stream(env: gym.Env, seed: int, actions: list[np.ndarray]) -> None:
-    """The observation ends in a point of Z, which the seed alone decides."""
-    low, high = context_set(env)
+    """The observation holds a point of Z, which the seed alone decides."""
+    (low, high), index = context_of(env)
 
     def contexts(actions: list[np.ndarray]) -> np.ndarray:
         episode = Episode(env, seed)
@@ -34,28 +35,28 @@ def check_context_stream(env: gym.Env, seed: int, actions: list[np.ndarray]) -> 
         while actions and not episode.over:
             episode.step(actions.pop())
             seen.append(episode.observation)
-        return np.array(seen)[:, -len(low) :]
+        return np.array(seen)[:, index]
 
     one, again, other = contexts(actions[:]), contexts(actions[:]), contexts(actions[::-1])
     require(np.array_equal(one, again), "the seed given to reset does not decide the contexts")
     inside = np.allclose(one, one.clip(low, high))
-    require(inside, "the observation's last entries leave context_space")
+    require(inside, "the context's entries leave context_space")
     steps = min(len(one), len(other))
     require(np.array_equal(one[:steps], other[:steps]), "the context depends on the actions")
 
 
 def check_swap(env: gym.Env, seed: int, actions: list[np.ndarray]) -> int:
     """Repeat an episode's last step with other values of z'. Returns how many were tried."""
-    size, swaps = context_set(env).shape[1], 0
+    index, swaps = context_of(env)[1], 0
     *lead_up, last = Episode(env, seed, actions).actions
     expected = Episode(env, seed, lead_up)
     expected_reward = expected.step(last)
     for episode in diverted_episodes(env, seed, lead_up):
         reward = episode.step(last)
-        if np.array_equal(episode.observation[-size:], expected.observation[-size:]):
+        if np.array_equal(episode.observation[index], expected.observation[index]):
             continue
         swaps += 1
-        moved = np.flatnonzero(episode.observation[:-size] != expected.observation[:-size])
+        moved = np.setdiff1d(np.flatnonzero(episode.observation != expected.observation), index)
         require(not moved.size, f"entries {moved.tolist()} of the next observation depend on z'")
         require(reward == expected_reward, "the reward depends on z'")
         require(episode.terminated == expected.terminated, "termination depends on z'")
@@ -64,7 +65,7 @@ def check_swap(env: gym.Env, seed: int, actions: list[np.ndarray]) -> int:
 
 def diverted_episodes(env: gym.Env, seed: int, actions: list[np.ndarray]) -> Iterator[Episode]:
     """Replays of an episode, each set up so that its next step may draw a different z'."""
-    task, (low, high) = env.unwrapped, context_set(env)
+    task, (low, high) = env.unwrapped, context_of(env)[0]
     if hasattr(task, "next_context"):
         Episode(env, seed)
         scalar = np.isscalar(task.next_context())
@@ -89,9 +90,14 @@ def main(env_id: str, /, env_kwargs: Settings | None = None) -> None:
         env_kwargs: Keywords for the task's constructor.
     """
     settings = env_kwargs or {}
-    check_contract(lambda: make_env(env_id, settings))
-    for name in ("validation", "test"):
-        grid_cells(env_id, settings, name)
+    envs.check_task(env_id, settings, ["validation", "test"], context=True)  # as the trainers do
+    with make_env(env_id, settings) as env:
+        envs.default_gamma(env)
+        has_shocks = hasattr(env.unwrapped, "next_context")
+    with envs.blaming(env_id):
+        check_contract(lambda: make_env(env_id, settings))
+    if has_shocks:
+        envs.check_task(env_id, settings, ["shocks"], context=True)
     print(f"{env_id} keeps the context contract.")
 
 

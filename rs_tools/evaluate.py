@@ -4,7 +4,6 @@ python -m rs_tools.evaluate RUN_DIR --grid test
 python -m rs_tools.evaluate RUN_DIR --cells mu=-2,sigma=1 mu=2,sigma=1
 """
 
-import contextlib
 import json
 from pathlib import Path
 from typing import Literal
@@ -14,21 +13,15 @@ import pandas as pd
 import envs_context as envs
 from envs_context import require
 from rs_tools import cli
-from rs_tools.runs.folder import read_config, read_policy
+from rs_tools.runs.folder import evaluation_seeds, read_config, read_policy
 lazy from rs_tools.runs.video import film
 
 
 def parse_cell(text: str) -> envs.Settings:
-    """`mu=1,period=test` as keywords. A value that reads as a number becomes one."""
-    cell: envs.Settings = {}
-    for pair in text.split(","):
-        key, _, value = (part.strip() for part in pair.partition("="))
-        require(key and value, f"a cell is KEY=VALUE,KEY=VALUE..., not {text!r}")
-        cell[key] = value
-        for kind in (float, int):
-            with contextlib.suppress(ValueError):
-                cell[key] = kind(value)
-    return cell
+    """`mu=1,period=test` as keywords, each with the value that it spells."""
+    pairs = [[part.strip() for part in pair.partition("=")] for pair in cli.split(text, ",")]
+    require(all(map(all, pairs)), f"a cell is KEY=VALUE,KEY=VALUE..., not {text!r}")
+    return {key: envs.keyword(cli.unquote(value)) for key, _, value in pairs}
 
 
 def describe_cell(cell: str) -> str:
@@ -38,13 +31,13 @@ def describe_cell(cell: str) -> str:
 def main(
     run_dir: Path,
     /,
-    grid: Literal["validation", "test"] = "validation",
+    grid: Literal["validation", "test", "shocks"] = "validation",
     cells: tuple[str, ...] | None = None,
     episodes: int = 10,
     out: Path | None = None,
     video: Path | None = None,
 ) -> None:
-    """Print a saved policy's mean return, collisions and falls in each cell.
+    """Print a saved policy's mean return and outcomes in each cell.
 
     Args:
         run_dir: A trainer's run folder.
@@ -66,20 +59,20 @@ def main(
     chosen = [parse_cell(cell) for cell in cells or ()]
     with envs.make_env(env_id, settings) as env:
         policy = read_policy(run_dir, env)
-        for cell in chosen:
+        for cell in chosen or envs.grid_cells(env_id, settings, grid):
             with envs.make_env(env_id, settings | cell) as other:
                 same = other.observation_space.shape == env.observation_space.shape
                 require(same, f"the cell {cell} changes the number of observations")
     if video:
         film(policy, env_id, settings | (chosen[0] if chosen else {}), video)
-    rows = envs.evaluate(policy, env_id, settings, chosen or grid, episodes)
+    seeds = evaluation_seeds(run_dir, episodes)
+    with envs.blaming(f"{env_id} fails"):
+        rows = envs.evaluate(policy, env_id, settings, chosen or grid, seeds)
     if out:
         envs.write_rows(out, rows)
 
     table = pd.DataFrame(rows).set_index("cell").rename(index=describe_cell)
-    table = (
-        table[["return", "length", *envs.OUTCOMES]].apply(pd.to_numeric).dropna(axis=1, how="all")
-    )
+    table = table.drop(columns=["grid", "episode"]).astype(float).dropna(axis=1, how="all")
     means = table.groupby("cell", sort=False).mean()
     means = means.rename(columns={"collision": "collision rate", "fall": "fall rate"})
     print(means.to_markdown(floatfmt=".5g"))

@@ -107,7 +107,8 @@ def random_problem(module, args, observations=5, actions=2, seed=0):
     for parameter in agent.target_critics.parameters():
         parameter.data += 0.3 * torch.randn_like(parameter)
     agent.target_critics.level.fill_(0.7)
-    agent.reward_moments.variance[0] = 9.0  # a reward scale of 3
+    agent.reward_scale.fill_(3.0)
+    agent.alpha.fill_(0.1)
     batch = module.Batch(
         torch.randn(size, observations),
         2 * torch.rand(size, actions) - 1,

@@ -18,7 +18,7 @@ def test_changing_the_next_context_changes_nothing_else_even_through_wrappers(en
 
     check_contract(build, trials=10)
     space = build().unwrapped.context_space
-    np.testing.assert_equal(envs.context_set(build()), np.stack([space.low, space.high]))
+    np.testing.assert_equal(envs.context_of(build())[0], np.stack([space.low, space.high]))
 
 
 class Leaky(gym.Wrapper):

@@ -127,7 +127,7 @@ def test_a_speed_log_drives_the_lead_car_scaled_to_z_and_its_end_is_a_time_limit
     env = envs.make_env("HalfCheetah-acc", {"series": "log.csv"})
     steps = [(e.observation[-1], e.terminated) for e in envs.play(env, lambda _: np.zeros(6), 0)]
     speeds, terminated = np.array(steps).T
-    top = envs.context_set(env).max()
+    top = envs.context_of(env)[0].max()
     assert len(speeds) in (80, 81) and not terminated.any()
     assert speeds[[19, 39, 59, 79]] == pytest.approx(top * np.array([0.5, 1, 0.75, 0.5]))
     drifting = contexts("HalfCheetah-acc", {"series": "log.csv", "mu": 1.0}, 4, 1)
@@ -174,7 +174,3 @@ def test_summary_weighs_cells_equally_and_keeps_nominal_apart():
     cells = [("nominal", "{}", 100), ("test", "a", 1), ("test", "a", 3), ("test", "b", 8)]
     rows = [dict(zip(("grid", "cell", "return"), cell, strict=True)) for cell in cells]
     assert envs.summarise(rows) == {"nominal": 100, "average": 5, "worst": 2}
-
-
-def test_lower_case_false_is_false():
-    assert envs.make_env("toy_tasks:Counter", {"terminates": "false"}).unwrapped.terminates is False

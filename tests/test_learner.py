@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support import METHODS, assert_same_run, checkpoint, log_rows, train
+from support import METHODS, assert_same_run, checkpoint, log_rows, random_problem, train
 
 import rs_sac_continuous as rs
 from rs_tools.policy import load_policy
@@ -41,14 +41,14 @@ def test_run_of_any_length_spends_its_last_third_at_gamma(updates_per_step):
 
 def test_horizon_goes_on_from_where_a_run_stopped():
     settings = {"early_updates": 30}
-    train(run_dir="whole", total_timesteps=200, **settings)
+    train(run_dir="whole", total_timesteps=220, **settings)
     with pytest.raises(ZeroDivisionError), pytest.MonkeyPatch.context() as patch:
         save = rs.Run.save
         patch.setattr(rs.Run, "save", lambda *given, **state: save(*given, **state) or 1 / 0)
-        train(run_dir="probe", checkpoint_every=115, **settings)
+        train(run_dir="probe", checkpoint_every=115, total_timesteps=200, **settings)
     gamma = checkpoint("probe")["losses"]["charts/gamma"]
     assert 1 / (1 - gamma) == pytest.approx(20 * 5**0.5, rel=1e-4)
-    for steps in (160, 200):
+    for steps in (200, 220):
         train(run_dir="probe", resume=True, total_timesteps=steps, **settings)
         assert checkpoint("probe")["losses"]["charts/gamma"] == np.float32(0.99)
     assert_same_run("whole", "probe")
@@ -87,8 +87,21 @@ def test_alpha_and_temperature_that_are_given_are_in_the_tasks_units():
 )
 def test_reward_scale_by_hand(rewards, ends, scale):
     agent = rs.Agent(1, 1, rs.Args(hidden_size=2))
-    agent.reward_moments.observe(torch.tensor([rewards, [0, ends]]).T.float())
+    reward, terminated = torch.tensor([rewards, [0, ends]]).float()
+    agent.observe(rs.Batch(torch.zeros(2, 1), None, reward, terminated, None), rs.Args())
     assert agent.reward_scale.item() == pytest.approx(scale, rel=1e-3)
+
+
+@pytest.mark.parametrize("steps, waits", [(100_000, 40_000), (70_000, 40_000), (69_999, 0)])
+def test_adversary_waits_for_twice_the_early_updates_if_a_third_of_the_run_is_left(steps, waits):
+    def target(updates, **settings):
+        args = rs.Args(total_timesteps=steps, hidden_size=8, **settings)
+        agent, batch, noise = random_problem(rs, args)
+        agent.context, agent.updates = (np.array([[-1.0], [1.0]]), [4]), torch.tensor(updates)
+        return rs.robust_target(agent, batch, noise, 0.9, args)[0]
+
+    assert torch.equal(target(waits), target(0, early_updates=0))
+    assert torch.equal(target(0), target(0, beta=0)) == bool(waits)
 
 
 def test_small_returns_print_with_their_digits(capsys):

@@ -18,7 +18,7 @@ from rs_tools.policy import load_policy
 
 
 def box(size):
-    return torch.tensor([[-1.0] * size, [1.0] * size])
+    return np.array([[-1.0] * size, [1.0] * size])
 
 
 def test_softmin_is_finite_at_large_values_and_low_temperature():
@@ -40,7 +40,7 @@ def test_batched_target_equals_a_plain_loop(rows, samples, size):
     args = rs.Args(beta=0.3, robust_fraction=1, context_radius=0.4, context_samples=samples)
     args.batch_size, args.hidden_size, args.softmin_temperature = rows, 16, 0.6
     agent, batch, noise = random_problem(rs, args)
-    agent.context_set = box(size)
+    agent.context, args.total_timesteps = (box(size), [*range(5 - size, 5)]), 1
     torch.manual_seed(1)
     candidates = rs.candidate_contexts(batch.next_observation[:, -size:], box(size), args)
     torch.manual_seed(1)
@@ -67,7 +67,7 @@ def test_subsampled_target_is_unbiased(beta, fraction):
     args = rs.Args(beta=beta, robust_fraction=fraction, context_radius=1, context_samples=2)
     args.batch_size, args.hidden_size = 12, 16
     agent, batch, noise = random_problem(rs, args)
-    agent.context_set = box(1)
+    agent.context, args.total_timesteps = (box(1), [4]), 1
     full, _ = rs.robust_target(
         agent, batch, noise, 0.9, dataclasses.replace(args, robust_fraction=1)
     )

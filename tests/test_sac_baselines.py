@@ -62,7 +62,6 @@ def test_losses_and_the_actors_gradient_equal_a_plain_calculation(algo):
 
     old.target_critics.load_state_dict(old.critics.state_dict())
     old.standardise.observe(batch.observation)
-    old.reward_moments = agent.reward_moments
     scale = batch.reward.square().mean().sqrt().item()  # about 0, since an episode ends
     batch = batch._replace(reward=batch.reward / scale)
     torch.manual_seed(5)

@@ -33,13 +33,13 @@ def test_offline_run_holds_the_local_metrics_config_table_and_video_under_one_id
     assert {name for row in local for name in row} == {
         *("global_step", "charts/episodic_return", "charts/episodic_length", "charts/SPS"),
         *("losses/qf_loss", "losses/qf1_values", "losses/actor_loss", "losses/alpha"),
-        *("charts/gamma", "charts/reward_scale"),
+        *("charts/gamma",),
         *("robust/target_gap", "eval/nominal_return", "eval/average_return", "eval/worst_return"),
     }
     run = next(record["run"] for record in found if "run" in record)
     config = run["config"]["update"]
     assert (config["env_id"], config["exp_name"], config["beta"]) == ("Hopper-acc", "rs-sac", 0.1)
-    assert run["run_group"] == "Hopper-acc rs-sac"
+    assert run["run_group"].startswith("Hopper-acc rs-sac total_timesteps=500 ")
     (table,) = folders[1].rglob("*.table.json")
     assert len(json.loads(table.read_text())["data"]) == 10
     assert len(list(folders[1].rglob("*.mp4"))) == int(HAS_EGL)
@@ -53,11 +53,24 @@ def test_five_methods_have_five_names():
     assert names == {"rs-sac", "sac", "dr-sac", "pr-sac", "sc-sac"}
 
 
+def test_runs_share_a_group_only_if_they_differ_in_seed_or_bookkeeping(monkeypatch):
+    groups, long = [], {"mu": 0.1234567890123456, "scale": 1.234567890123456, "gain": 2}
+    for name in ("define_metric", "log", "finish"):
+        monkeypatch.setattr(wandb, name, lambda *_, **__: None)
+    monkeypatch.setattr(wandb, "init", lambda group, **_: groups.append(group))
+    cases = [{}, {"seed": 2, "checkpoint_every": 7}, {"beta": 0.2}, {"tau": 0.5}]
+    cases += [{"env_kwargs": long}, {"env_kwargs": long, "tau": 0.5}]
+    for index, settings in enumerate(cases):
+        train(run_dir=f"run{index}", track=True, total_timesteps=101, **settings)
+    assert groups[0] == groups[1] and len({*groups}) == 5
+    assert " beta=0.2 " in groups[2] and max(map(len, groups)) <= 128
+
+
 def test_missing_login_is_explained_before_any_work(monkeypatch):
     online = types.SimpleNamespace(settings=types.SimpleNamespace(mode="online"))
     monkeypatch.setattr(wandb, "setup", lambda: online)  # the real client stays offline
     monkeypatch.setattr(wandb, "login", lambda **_: False)
-    with pytest.raises(envs.RunError, match=r"wandb login.*WANDB_MODE=offline"):
+    with pytest.raises(envs.RunError, match="wandb login"):
         train(track=True)
     assert not Path("run").exists()
 

@@ -59,7 +59,7 @@ def test_alpha_moves_the_entropy_towards_its_target(entropy):
     agent.actor.register_forward_hook(lambda _, __, out: (out[0], 0 * out[1] - entropy))
     rs.actor_gradients(agent, batch, noise, args)
     rs.descend(agent.actor_optimiser)
-    assert (agent.alpha < 0.1) == (entropy > -2)  # the target, for two actions
+    assert (agent.log_alpha.exp() < 0.1) == (entropy > -2)  # the target, for two actions
 
 
 @pytest.mark.parametrize("terminates", [False, True])
@@ -161,6 +161,7 @@ def test_every_task_trains_and_is_evaluated(env_id, capsys):
         "checkpoint.pt",
         "policy.npz",
         "evaluation.csv",
+        "rs_sac_continuous.py",
     }
     rows, last = pd.read_csv("run/evaluation.csv"), log_rows("run")[-1]
     grid = rows[rows.grid == "validation"]
@@ -181,7 +182,9 @@ def test_baselines_take_any_task_with_a_box_action(method):
 def test_evaluating_and_saving_more_often_does_not_change_training(method):
     train(method, "plain")
     train(method, "busy", total_timesteps=130, eval_episodes=2, checkpoint_every=7)
-    train(method, "busy", resume=True)
+    train(method, "busy", resume=True, eval_episodes=1, eval_every=10)
+    steps = [row["global_step"] for row in log_rows("busy") if "eval/worst_return" in row]
+    assert steps == [130, 140, 150, 160]
     assert_same_run("plain", "busy", evaluations=False)
 
 
@@ -211,12 +214,10 @@ def test_without_a_compiler_it_says_so_once_and_trains_eagerly(tmp_path):
     assert_same_run("run", "eager")
 
 
-def test_progress_is_plain_lines_off_a_terminal(capsys):
-    train(total_timesteps=20_000, learning_starts=19_499)
-    printed = capsys.readouterr()
-    random, learning = printed.out.splitlines()[-2:]
-    assert re.fullmatch(r"step 10000/20000, \d+ steps/s, return -.*", random)
-    assert learning.startswith("step 20000/20000") and not printed.err
+def test_progress_is_rare_off_a_terminal(capsys):
+    train(total_timesteps=3000, learning_starts=2990)
+    first, last = capsys.readouterr().err.strip().split("\r")
+    assert " 0/3000 " in first and re.search("3000/3000 .*return -", last)
 
 
 def test_progress_is_a_bar_on_a_terminal():
@@ -237,6 +238,7 @@ def test_progress_is_a_bar_on_a_terminal():
         ("rs", {"context_samples": 0}, "--context-samples"),
         ("rs", {"context_radius": 2.0}, "--context-radius"),
         ("rs", {"seed": -1}, "--seed"),
+        ("rs", {"eval_every": 10}, "--eval-episodes"),
         ("rs", {"batch_size": 0}, "--batch-size"),
         ("rs", {"env_id": "Hoper-acc"}, "Did you mean: `Hopper-acc`"),
         ("rs", {"env_id": "no_such_module:Task"}, "no_such_module"),

@@ -26,6 +26,7 @@ class AdjustedRule(gym.Wrapper):
     """
 
     REACH = 0.15
+    context_keys = (-1,)
     disturbance_grids = {period: grid(period=[period]) for period in ("validation", "test")}
 
     def __init__(self, rule: BaseStock) -> None:

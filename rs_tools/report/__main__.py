@@ -31,7 +31,9 @@ def record_traces(folder: Path, runs: pd.DataFrame, rows: Rows) -> pd.DataFrame:
     return pd.DataFrame(traces, columns=COLUMNS["traces"])
 
 
-def draw(runs: pd.DataFrame, rows: Rows, table: pd.DataFrame, out: Path) -> None:
+def draw(
+    runs: pd.DataFrame, rows: Rows, table: pd.DataFrame, shocks: pd.DataFrame, out: Path
+) -> None:
     out.mkdir(exist_ok=True)
     for stale in out.glob("task*_*.png"):
         stale.unlink()
@@ -40,6 +42,7 @@ def draw(runs: pd.DataFrame, rows: Rows, table: pd.DataFrame, out: Path) -> None
         for name, figure in {
             "curves": figures.learning_curves(group, rows),
             "grid": figures.grid_returns(group, rows),
+            "shocks": figures.shock_returns(group, shocks),
             "beta": figures.beta_trade_off(group, table),
             "trace": figures.episode_trace(group, rows),
         }.items():
@@ -71,7 +74,8 @@ def main(folder: Path, /, out: Path = Path("report")) -> None:
     if not from_rows:
         rows.traces = record_traces(folder, runs, rows)
     table, iqm = tables.summarise(runs), tables.across_tasks(runs)
-    text = tables.markdown(table, iqm, missing)
+    shocks = tables.under_shocks(runs, rows)
+    text = tables.markdown(table, iqm, shocks, missing)
 
     rows.write(out / "rows")
     with envs.replacing(out / "table.csv") as file:
@@ -80,7 +84,7 @@ def main(folder: Path, /, out: Path = Path("report")) -> None:
     with envs.replacing(out / "table.md", "wb") as file:
         file.write(text.encode())
     with matplotlib.rc_context({"text.parse_math": False}):  # a $ in a setting is only a $
-        draw(runs, rows, table, out / "figures")
+        draw(runs, rows, table, shocks, out / "figures")
     print(f"{text}\nTables, figures and rows are in {out}")
 
 

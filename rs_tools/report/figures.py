@@ -1,5 +1,6 @@
 """The report's figures, each for one task. A method has the same colour in all of them."""
 
+import itertools
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -18,6 +19,8 @@ COLOURS = {  # from Okabe and Ito's palette for colour-blind readers
     "pr-sac": "#CC79A7",
     "sc-sac": "#000000",
 }
+SPARE_COLOURS = ("#E69F00", "#56B4E9", "#999999", "#882255", "#999933")  # for users' scripts
+CURVES = {"return": "return of a training episode", "average": "average return over the grid"}
 AXES = {  # for the shipped tasks; any other keyword is its own label
     ("acc", "mu"): "drift mu (m/s²)",
     ("acc", "sigma"): "noise sigma (m/s per √s)",
@@ -29,25 +32,49 @@ AXES = {  # for the shipped tasks; any other keyword is its own label
 
 def one_variant_each(runs: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
     """The colour, the label and the runs of each method's best variant."""
+    spare = itertools.cycle(SPARE_COLOURS)
     for method, group in runs.groupby("method", sort=False):
         best = best_variant(group)
-        yield COLOURS[str(method)], best.variant.iloc[0], best
+        yield COLOURS.get(str(method)) or next(spare), best.variant.iloc[0], best
 
 
 def learning_curves(runs: pd.DataFrame, rows: Rows) -> Figure | None:
-    figure = Figure((6.5, 4), layout="constrained")
-    axes = figure.subplots()
-    for colour, label, group in one_variant_each(runs):
-        points = rows.curves[rows.curves.run.isin(group.run)]
-        seeds = points.pivot(index="step", columns="run", values="return").interpolate("index")
-        steps = seeds.index.to_numpy(float) / 1000
-        axes.plot(steps, seeds.mean(axis=1), color=colour, label=f"{label} (n = {len(group)})")
-        axes.fill_between(
-            steps, seeds.min(axis=1), seeds.max(axis=1), color=colour, alpha=0.15, lw=0
-        )
-    axes.set(xlabel="steps (thousands)", ylabel="return of a training episode")
-    axes.set_title(f"{runs.task.iloc[0]}: mean and range of seeds")
-    axes.legend()
+    curves = rows.curves[rows.curves.run.isin(runs.run)].dropna(axis=1, how="all")
+    shown = {name: label for name, label in CURVES.items() if name in curves}
+    if not shown:
+        return None
+    figure = Figure((1.5 + 5 * len(shown), 4), layout="constrained")
+    for axes, name in zip(figure.subplots(1, len(shown), squeeze=False)[0], shown, strict=True):
+        for colour, label, group in one_variant_each(runs):
+            points = curves[curves.run.isin(group.run)].astype({"step": float})
+            seeds = points.pivot_table(name, "step", "run").interpolate("index")
+            steps, low, high = seeds.index / 1000, seeds.min(axis=1), seeds.max(axis=1)
+            axes.plot(steps, seeds.mean(axis=1), color=colour, label=f"{label} (n = {len(group)})")
+            axes.fill_between(steps, low, high, color=colour, alpha=0.15, lw=0)
+        axes.set(xlabel="steps (thousands)", ylabel=shown[name])
+    figure.suptitle(f"{runs.task.iloc[0]}: mean and range of seeds")
+    figure.axes[0].legend()
+    return figure
+
+
+def shock_returns(runs: pd.DataFrame, shocks: pd.DataFrame) -> Figure | None:
+    """Return against the rate of shocks, with a panel for each kind."""
+    if runs.grid.iloc[0] != "shocks":
+        return None
+    shocks = shocks[shocks.task == runs.task.iloc[0]].sort_values("shock_rate", kind="stable")
+    kinds = shocks.shock[shocks.shock_rate > 0].unique()
+    figure = Figure((1 + 3.6 * len(kinds), 3.8), layout="constrained")
+    panels = figure.subplots(1, len(kinds), sharey=True, squeeze=False)[0]
+    for axes, kind in zip(panels, kinds, strict=True):
+        for colour, label, _ in one_variant_each(runs):
+            line = shocks[(shocks.variant == label) & shocks.shock.isin(["none", kind])]
+            axes.plot(line.shock_rate, line["return"], "o-", color=colour, label=label)
+            band = line.shock_rate, line.return_low, line.return_high
+            axes.fill_between(*band, color=colour, alpha=0.15, lw=0)
+        axes.set(title=f"{kind} shocks", xlabel="shocks in a step")
+    panels[0].set_ylabel("return")
+    panels[0].legend()
+    figure.suptitle(f"{runs.task.iloc[0]}: means and 95% intervals")
     return figure
 
 
@@ -57,7 +84,8 @@ def grid_returns(runs: pd.DataFrame, rows: Rows) -> Figure | None:
         return None
     cells = {text: json.loads(text) for text in episodes.cell.unique()}
     keys = differing(cells.values())
-    if len(keys) in (1, 2) and all(cell.keys() >= set(keys) for cell in cells.values()):
+    values = [cell.get(key) for cell in cells.values() for key in keys]
+    if len(keys) in (1, 2) and all(isinstance(value, int | float | str) for value in values):
         x = {text: cell[keys[0]] for text, cell in cells.items()}
         y = {text: cell[keys[1]] if keys[1:] else "" for text, cell in cells.items()}
     else:  # no plane holds these cells, so list them
@@ -82,7 +110,7 @@ def grid_returns(runs: pd.DataFrame, rows: Rows) -> Figure | None:
         axes.set_title(label.replace(", ", ",\n"), fontsize="medium")
         for (row, column), value in np.ndenumerate(plane.to_numpy()):
             ink = "black" if value > (low + high) / 2 else "white"
-            text = "" if np.isnan(value) else f"{value:.{0 if max(high, -low) >= 100 else 1}f}"
+            text = "" if np.isnan(value) else format(value, ".0f" if abs(value) >= 100 else ".3g")
             axes.text(column, row, text, ha="center", va="center", color=ink)
     panels[0].set_ylabel(y_label)
     figure.colorbar(image, ax=panels, label="mean return")

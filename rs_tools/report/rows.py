@@ -2,10 +2,11 @@
 
 runs.csv       a row for each run: its task, method, seed, settings and status
 episodes.csv   a row for each evaluation episode
-curves.csv     each run's mean training return in 50 equal stretches of steps
+curves.csv     each run's mean training return in 50 equal stretches of steps, and any evaluations
 traces.csv     a row for each step and signal of one episode, for SAC and RS-SAC on each task
 """
 
+import collections
 import json
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -17,12 +18,13 @@ import pandas as pd
 import envs_context as envs
 from envs_context import RunError, require
 from rs_tools.runs import folder as run_folder
+from rs_tools.sweep.trainers import ALGOS, method_name
 
-# Arguments that do not change what a run learns. Runs that differ in any other are never pooled.
-NOT_SETTINGS = {"env_id", "env_kwargs", "algo", "seed", "exp_name", "run_dir", "checkpoint_every"}
-NOT_SETTINGS |= {"resume", "eval_episodes", "eval_grid", "capture_video", "track", "cuda"}
-NOT_SETTINGS |= {"wandb_project_name", "wandb_entity", "compile", "threads"}
-GRIDS = ("nominal", "validation", "test", "custom")
+# Runs that differ in any other flag are never pooled, nor are those of different scripts.
+NOT_SETTINGS = run_folder.BOOKKEEPING | {"env_id", "env_kwargs", "seed", "exp_name"}
+METHODS = [method_name(algo) for algo in ALGOS]
+EVALUATED = ("average", "nominal", "worst")
+GRIDS = ("nominal", "validation", "test", "shocks", "custom")
 COLUMNS = {
     "runs": ["run", "status", "env_id", "env_kwargs", "method", "seed", "settings"],
     "episodes": ["run", "grid", "cell", "episode", "return", "length", *envs.OUTCOMES],
@@ -50,12 +52,21 @@ class Rows:
                 table.to_csv(file, index=False, lineterminator="\n", float_format="%.8g")
 
 
+def outcomes(episodes: pd.DataFrame) -> list[str]:
+    """The columns that tasks have named in their `outcomes`."""
+    return [name for name in episodes if name not in COLUMNS["episodes"]]
+
+
 def read_table(path: Path, columns: list[str]) -> pd.DataFrame:
-    numbers = dict.fromkeys(("return", "value", *envs.OUTCOMES), float)
+    """A table with these columns. Any others hold numbers."""
+    texts = (*COLUMNS["runs"], "grid", "cell", "signal")
+    types = collections.defaultdict(lambda: "float", dict.fromkeys(texts, "str"))
+    types |= dict.fromkeys(("seed", "episode", "length", "step"), "Int64")
     try:
-        table = pd.read_csv(path, usecols=columns, dtype=numbers)
-    except ValueError as error:
+        table = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=[""])
+    except (ValueError, TypeError) as error:
         raise RunError(f"{path} is damaged: {error}") from error
+    require(set(columns) <= set(table), f"{path} is damaged: it lacks one of {columns}")
     if "grid" in columns:  # an edited row must not pass for one more cell
         whole = table.grid.isin(GRIDS) & np.isfinite(table["return"]) & table.cell.notna()
         require(len(table), f"{path} is damaged: it has no episodes")
@@ -63,19 +74,31 @@ def read_table(path: Path, columns: list[str]) -> pd.DataFrame:
     return table
 
 
-def learning_curve(run_dir: Path, total_timesteps: int) -> list[tuple[int, float]]:
-    steps, returns = np.reshape(list(run_folder.episode_returns(run_dir)), (-1, 2)).T
-    # An extension that failed before it saved leaves rows past the run's end.
-    steps, returns = steps[steps <= total_timesteps], returns[steps <= total_timesteps]
-    stretch = np.ceil(50 * steps / total_timesteps).astype(int)
-    counts, sums = np.bincount(stretch), np.bincount(stretch, returns)
-    return [(k * total_timesteps // 50, sums[k] / n) for k, n in enumerate(counts) if n]
+def learning_curve(run_dir: Path, args: dict[str, Any]) -> list[dict[str, float]]:
+    """Points of the mean training return, and with --eval-every, of the evaluations."""
+    total = args["total_timesteps"]
+    steps, returns = np.reshape(run_folder.logged(run_dir, "charts/episodic_return"), (-1, 2)).T
+    kept = steps <= total  # an extension that failed before it saved leaves later rows
+    stretch = np.ceil(50 * steps[kept] / total).astype(int)
+    counts, sums = np.bincount(stretch), np.bincount(stretch, returns[kept])
+    points = [{"step": k * total // 50, "return": sums[k] / n} for k, n in enumerate(counts) if n]
+    if args["eval_every"]:
+        rows = run_folder.logged(run_dir, *(f"eval/{name}_return" for name in EVALUATED))
+        latest = {step: dict(zip(EVALUATED, row, strict=True)) for step, *row in rows}
+        points += [{"step": step} | scores for step, scores in latest.items() if step <= total]
+    return points
 
 
-def describe_run(config: dict[str, Any]) -> dict[str, Any]:
-    args, method = config["args"], config["method"]
-    others = tuple(f"{algo}_" for algo in ("dr", "pr", "sc") if f"{algo}-sac" != method)
-    settings = {k: v for k, v in args.items() if k not in NOT_SETTINGS and not k.startswith(others)}
+def describe_run(run_dir: Path, config: dict[str, Any]) -> dict[str, Any]:
+    args, method, script = config["args"], config["method"], run_folder.script_of(run_dir)
+    settings = {name: value for name, value in args.items() if name not in NOT_SETTINGS}
+    if not script or script.stem in ("rs_sac_continuous", "sac_baselines"):
+        others = ("algo", *(f"{algo}_" for algo in ALGOS[2:] if method_name(algo) != method))
+        settings = {name: value for name, value in settings.items() if not name.startswith(others)}
+    elif method in METHODS:  # a copy called sac.py is not SAC
+        method = script.name
+    if script:
+        settings["script"] = run_folder.fingerprint(script.read_bytes())
     row = {"env_id": args["env_id"], "env_kwargs": json.dumps(args["env_kwargs"], sort_keys=True)}
     settings_text = json.dumps(settings, sort_keys=True)
     return row | {"method": method, "seed": args["seed"], "settings": settings_text}
@@ -93,11 +116,11 @@ def gather(folder: Path) -> Rows:
         try:
             if run_dir in started:
                 config = run_folder.read_config(run_dir)
-                row |= describe_run(config)
+                row |= describe_run(run_dir, config)
                 if (run_dir / "evaluation.csv").exists():
-                    curve = learning_curve(run_dir, config["args"]["total_timesteps"])
+                    curve = learning_curve(run_dir, config["args"])
                     episodes[name] = read_table(run_dir / "evaluation.csv", COLUMNS["episodes"][1:])
-                    curves += [(name, *point) for point in curve]
+                    curves += [{"run": name} | point for point in curve]
                     row["status"] = "finished"
         except (RunError, OSError) as error:
             row["status"] = f"unreadable: {str(error).replace(f'{run_dir}/', '')}"
@@ -106,7 +129,7 @@ def gather(folder: Path) -> Rows:
     return Rows(
         pd.DataFrame(runs, columns=COLUMNS["runs"]).astype({"seed": "Int64"}),
         pd.concat(episodes, names=["run"]).reset_index("run"),
-        pd.DataFrame(curves, columns=COLUMNS["curves"]),
+        pd.DataFrame(curves or None, columns=None if curves else COLUMNS["curves"]),
         pd.DataFrame(columns=COLUMNS["traces"]),
     )
 
@@ -114,12 +137,13 @@ def gather(folder: Path) -> Rows:
 def record_trace(folder: Path, run: str, cell: str) -> list[tuple[str, str, str, int, float]]:
     """The signals that a task lists in `trace`, through the first evaluation episode in a cell."""
     args = run_folder.read_config(folder / run)["args"]
-    with envs.make_env(args["env_id"], args["env_kwargs"] | json.loads(cell)) as env:
+    settings = args["env_kwargs"] | json.loads(cell)
+    with envs.make_env(args["env_id"], settings) as env, envs.blaming("its trace fails"):
         policy = run_folder.read_policy(folder / run, env)
         signals = getattr(env.unwrapped, "trace", {})
         trace = [
             (run, cell, label, len(episode.actions), float(episode.info[key]))
-            for episode in envs.play(env, policy, 0)
+            for episode in envs.play(env, policy, run_folder.evaluation_seeds(folder / run, 1)[0])
             for key, label in signals.items()
         ]
     return trace

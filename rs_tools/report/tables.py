@@ -13,15 +13,20 @@ from typing import Any
 import pandas as pd
 
 from rs_tools.report import stats
-from rs_tools.report.rows import Rows
+from rs_tools.report.rows import METHODS, Rows, outcomes
 
-METHODS = ["rs-sac", "sac", "dr-sac", "pr-sac", "sc-sac"]
 SCORES = {
     "average": "Average return over the grid",
     "nominal": "Nominal return",
     "worst": "Return in the worst cell",
     "collisions": "Episodes on the grid that end in a collision (%)",
 }
+OUTCOME = "outcome_"  # starts the name of a score that is one of a task's own outcomes
+
+
+def label(method: str) -> str:
+    """A user's script keeps its name as it is."""
+    return method.upper() if method in METHODS else method
 
 
 def spell(settings: dict[str, Any]) -> str:
@@ -39,9 +44,9 @@ def differing(settings: Iterable[dict[str, Any]]) -> list[str]:
 
 def score_runs(rows: Rows) -> pd.DataFrame:
     """A row for each finished run: its task, variant and scores, and whether it is a repeat."""
-    cells = (
-        rows.episodes.groupby(["run", "grid", "cell"])[["return", "collision"]].mean().reset_index()
-    )
+    own = outcomes(rows.episodes)
+    by_cell = rows.episodes.groupby(["run", "grid", "cell"])
+    cells = by_cell[["return", "collision", *own]].mean().reset_index()
     nominal = cells[cells.grid == "nominal"]
     disturbed = cells[(cells.grid != "nominal") | ~cells.run.duplicated(keep=False)].groupby("run")
     runs = rows.runs[rows.runs.status == "finished"].set_index("run")
@@ -52,6 +57,7 @@ def score_runs(rows: Rows) -> pd.DataFrame:
         collisions=100 * disturbed["collision"].mean(),
         grid=disturbed["grid"].first(),
         cells=disturbed["cell"].agg("".join),
+        **{OUTCOME + name: disturbed[name].mean() for name in own},
     ).reset_index()
 
     # Grids of one name differ if a task was edited between runs.
@@ -67,10 +73,10 @@ def score_runs(rows: Rows) -> pd.DataFrame:
     for (_, method), group in runs.groupby(["task", "method"]):
         settings = [json.loads(text) for text in group.settings]
         keys = differing(settings)
-        labels = [f"{method.upper()} {spell({k: one.get(k) for k in keys})}" for one in settings]
+        labels = [f"{label(method)} {spell({k: one.get(k) for k in keys})}" for one in settings]
         runs.loc[group.index, "variant"] = [label.strip() for label in labels]
     runs["repeat"] = runs.duplicated(["task", "variant", "seed"])
-    runs["rank"] = runs.method.map(METHODS.index)
+    runs["rank"] = [METHODS.index(x) if x in METHODS else len(METHODS) for x in runs.method]
     return runs.sort_values(["task", "rank", "variant", "seed"], ignore_index=True)
 
 
@@ -79,12 +85,17 @@ def best_variant(runs: pd.DataFrame) -> pd.DataFrame:
     return runs[runs.variant == runs.groupby("variant").average.mean().idxmax()]
 
 
+def shared(settings: str) -> dict[str, Any]:
+    """The settings that two methods may have in common."""
+    return {name: value for name, value in json.loads(settings).items() if name != "script"}
+
+
 def baseline_for(variant: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
     """The SAC runs to compare with: those with the same shared settings, or else the best."""
     sac = runs[(runs.task == variant.task.iloc[0]) & (runs.method == "sac")]
-    own = json.loads(variant.settings.iloc[0]).items()
+    own = shared(variant.settings.iloc[0]).items()
     for text in sac.settings.unique():
-        if all(item in own for item in json.loads(text).items()):
+        if all(item in own for item in shared(text).items()):
             return sac[sac.settings == text]
     return best_variant(sac) if len(sac) else sac
 
@@ -103,7 +114,7 @@ def summarise(runs: pd.DataFrame) -> pd.DataFrame:
             "method": group.method.iloc[0],
             "seeds": len(group),
         }
-        for score in SCORES:
+        for score in [*SCORES, *(name for name in runs if name.startswith(OUTCOME))]:
             row |= columns(score, stats.mean(group[score]))
         sac, gain = baseline_for(group, runs), stats.Estimate(math.nan)
         if len(sac) and row["method"] != "sac":
@@ -134,7 +145,25 @@ def escaped(text: str) -> str:
     return re.sub(r"([\\|<>*`\[])", r"\\\1", text)
 
 
-def markdown(table: pd.DataFrame, iqm: pd.DataFrame, missing: list[str]) -> str:
+def under_shocks(runs: pd.DataFrame, rows: Rows) -> pd.DataFrame:
+    """Each variant's return at each kind and rate of shock. Rate 0 is the nominal setting."""
+    episodes = rows.episodes.merge(runs.loc[runs.grid == "shocks", ["run", "task", "variant"]])
+    seeds = episodes.groupby(["task", "variant", "cell", "run"], sort=False)["return"].mean()
+    table = []
+    for (task, variant, cell), returns in seeds.groupby(level=[0, 1, 2], sort=False):
+        keywords = {"shock": "none", "shock_rate": 0.0} | json.loads(cell)
+        row = {"task": task, "variant": variant} | keywords
+        table.append(row | columns("return", stats.mean(returns)))
+    return pd.DataFrame(table)
+
+
+def digits(values: pd.Series) -> str:
+    return ".3g" if values.abs().max() < 10 else ".1f"
+
+
+def markdown(
+    table: pd.DataFrame, iqm: pd.DataFrame, shocks: pd.DataFrame, missing: list[str]
+) -> str:
     def section(title: str, text: Any) -> str:
         wide = table.assign(text=text).pivot(index="task", columns="variant", values="text")
         wide = wide[table.variant.unique()].fillna("no runs").rename(index=escaped, columns=escaped)
@@ -142,14 +171,22 @@ def markdown(table: pd.DataFrame, iqm: pd.DataFrame, missing: list[str]) -> str:
 
     parts = [
         "# Results",
-        "Means over training seeds, with 95% bootstrap intervals; one seed gives none.",
+        "Means over training seeds, with 95% intervals; one seed gives none.",
     ]
     titles = {"average": SCORES["average"], "gain": "Gain in average return over SAC (%)"} | SCORES
+    for name in (x for x in table if x.startswith(OUTCOME) and f"{x}_low" in table):
+        titles[name] = f"Mean over the grid of {escaped(name.removeprefix(OUTCOME))}"
     for name, title in titles.items():
-        small = table[name].abs().max() < 10 and name != "collisions"
-        form = "+.1f" if name == "gain" else ".3g" if small else ".1f"
+        form = {"gain": "+.1f", "collisions": ".1f"}.get(name) or digits(table[name])
         parts.append(section(title, table.apply(with_interval, axis=1, args=(name, form))))
     parts.append(section("Seeds", table.seeds.astype(str)))
+    for task, rows in shocks.groupby("task") if len(shocks) else []:
+        text = rows.apply(with_interval, axis=1, args=("return", digits(rows["return"])))
+        wide = rows.assign(text=text, variant=rows.variant.map(escaped)).pivot_table(
+            "text", ["shock", "shock_rate"], "variant", "first", sort=False
+        )
+        parts.append(f"## Return under shocks: {escaped(str(task))}")
+        parts.append(wide.reset_index().to_markdown(index=False, disable_numparse=True))
     if len(iqm):
         text = iqm.apply(with_interval, axis=1, args=("iqm", ".3f"))
         across = pd.DataFrame(
@@ -163,10 +200,10 @@ def markdown(table: pd.DataFrame, iqm: pd.DataFrame, missing: list[str]) -> str:
     unequal = []
     for row in table[table.versus != ""].itertuples():
         sac = table[(table.task == row.task) & (table.variant == row.versus)].settings.iloc[0]
-        own, theirs = json.loads(row.settings), json.loads(sac)
+        own, theirs = shared(row.settings), shared(sac)
         if keys := differing([own, theirs]):
             ours, others = (spell({key: one[key] for key in keys}) for one in (own, theirs))
-            unequal.append(f"{row.task}: {row.method.upper()} has {ours}, and SAC has {others}")
+            unequal.append(f"{row.task}: {label(row.method)} has {ours}, and SAC has {others}")
     for title, lines in (
         ("Gains that compare unequal settings", unequal),
         ("Runs left out", missing),

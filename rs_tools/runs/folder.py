@@ -1,9 +1,10 @@
 """Read what a trainer leaves in its run folder. docs/runs.md describes the files."""
 
+import ast
+import functools
 import json
 import os
-import zipfile
-from collections.abc import Iterator
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,14 @@ import filelock
 import gymnasium as gym
 import numpy as np
 
-from envs_context import Policy, RunError, describe, require
-from rs_tools.policy import load_policy
+from envs_context import EVALUATION_SEED, Policy, RunError, describe, require
+from rs_tools import policy
 from rs_tools.runs.formats import upgrade_config
+
+BOOKKEEPING = {  # flags that do not change what a run learns
+    *("run_dir", "checkpoint_every", "resume", "eval_episodes", "eval_grid", "eval_every"),
+    *("capture_video", "track", "wandb_project_name", "wandb_entity", "cuda", "compile", "threads"),
+}
 
 
 def read_config(run_dir: Path) -> dict[str, Any]:
@@ -37,53 +43,63 @@ def busy(run_dir: Path) -> bool:
         return True
 
 
-def policy_arrays(run_dir: Path) -> dict[str, np.ndarray]:
+def saved_policy(run_dir: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """The arrays in policy.npz, and what it says of the task."""
     try:
-        with np.load(run_dir / "policy.npz") as file:
-            return dict(file)
-    except (zipfile.BadZipFile, EOFError, ValueError) as error:
-        advice = "delete it, and --resume writes it again"
-        raise RunError(f"{run_dir / 'policy.npz'} is damaged: {advice}") from error
+        return policy.read(run_dir)
+    except ValueError as error:
+        raise RunError(str(error)) from error
 
 
 def check_task(run_dir: Path, env: gym.Env, trained_on: dict[str, Any]) -> None:
-    """Refuse a task that differs from `trained_on`, or from what the saved policy shows of it."""
-    if (run_dir / "policy.npz").exists():
-        saved = policy_arrays(run_dir)
-        bounds = [saved["action_low"].tolist(), saved["action_high"].tolist()]
-        size = saved["probe_observations" if "probe_actions" in saved else "standardise.mean"]
-        trained_on = {
-            "number of observations": size.shape[-1],
-            "action bounds": bounds,
-        } | trained_on
+    """Refuse a task that no longer fits what a run has recorded of it."""
     now = describe(env)
     for name, then in trained_on.items():
-        change = f"from {then!s:.80} to {now.get(name)!s:.80}"
-        require(
-            now.get(name) == then,
-            f"the task's {name} changed since {run_dir} was trained, {change}",
-        )
+        change = f"since {run_dir} was trained, from {then!s:.80} to {now.get(name)!s:.80}"
+        require(now.get(name) == then, f"the task's {name} changed {change}")
 
 
 def read_policy(run_dir: Path, env: gym.Env) -> Policy:
     require((run_dir / "policy.npz").is_file(), f"{run_dir} has no policy.npz yet")
+    task = saved_policy(run_dir)[1]  # a policy does not mind what the context is
+    check_task(run_dir, env, {k: v for k, v in task.items() if not k.startswith("context")})
     try:
-        policy = load_policy(run_dir)
+        return policy.load_policy(run_dir)
     except ValueError as error:
         raise RunError(str(error)) from error
-    check_task(run_dir, env, {})
-    return policy
 
 
-def episode_returns(run_dir: Path) -> Iterator[tuple[int, float]]:
-    """The last step and the return of each training episode."""
-    path = run_dir / "metrics.jsonl"
-    lines = [line for line in path.read_text().splitlines() if "charts/episodic_return" in line]
+def evaluation_seeds(run_dir: Path, episodes: int) -> range:
+    """The seeds of the episodes in the run's own evaluation."""
+    evaluated = (run_dir / "evaluation.csv").exists()
+    first = read_config(run_dir).get("evaluation_seed") if evaluated else None
+    return range(first := first or EVALUATION_SEED, first + episodes)
+
+
+@functools.cache
+def fingerprint(source: bytes) -> str:
+    """A name for a script's code, which its comments, docstrings and layout do not change."""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
+            node.body = node.body[ast.get_docstring(node) is not None :]
+    return f"{zlib.crc32(ast.unparse(tree).encode()):08x}"
+
+
+def script_of(run_dir: Path) -> Path | None:
+    """The copy of the script that began the run. Format 2 has none."""
+    return next(run_dir.glob("*.py"), None)
+
+
+def logged(run_dir: Path, *names: str) -> list[list[float]]:
+    """The step and these metrics, from each row of the log that has the first of them."""
+    path, mark = run_dir / "metrics.jsonl", f'"{names[0]}"'
+    lines = [line for line in path.read_text().splitlines() if mark in line]
     try:
         rows = json.loads(f"[{','.join(lines)}]")
-    except ValueError as error:
+        return [[row[name] for name in ("global_step", *names)] for row in rows]
+    except (ValueError, KeyError) as error:
         raise RunError(f"{path} is damaged") from error
-    return ((row["global_step"], row["charts/episodic_return"]) for row in rows)
 
 
 def share_done(run_dir: Path) -> float:

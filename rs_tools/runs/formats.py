@@ -28,9 +28,11 @@ def is_old(saved: dict[str, Any], path: Path) -> bool:
 def upgrade_config(config: dict[str, Any], path: Path) -> dict[str, Any]:
     if not is_old(config, path):
         return config
-    args = config["args"] | FORMAT_2_SETTINGS
+    args = config["args"] | FORMAT_2_SETTINGS | {"eval_every": 0}
+    spelt = {"true": True, "false": False}
+    args["env_kwargs"] = {k: spelt.get(str(v), v) for k, v in args["env_kwargs"].items()}
     args["env_id"] = MOVED.get(args["env_id"], args["env_id"])
-    return config | {"format": FORMAT, "args": args, "task": {}}
+    return config | {"format": FORMAT, "args": args, "task": {}, "evaluation_seed": 2**31}
 
 
 def upgrade_checkpoint(checkpoint: dict[str, Any], path: Path, args: dict[str, Any]) -> None:
@@ -40,7 +42,8 @@ def upgrade_checkpoint(checkpoint: dict[str, Any], path: Path, args: dict[str, A
     agent = {key: old[key] for key in old if "standardise." in key or key.endswith(".level")}
     agent |= {"log_alpha": old["log_alpha"], "updates": old["critic_optimiser.steps"]}
     agent |= {f"reward_moments.{key}": torch.zeros(2) for key in ("mean", "variance", "std")}
-    agent["reward_moments.batches"] = torch.tensor(0)
+    agent |= {"reward_moments.batches": torch.tensor(0), "reward_scale": torch.ones(())}
+    agent["alpha"] = old["log_alpha"].exp()
     for key in old:
         owner, layer, kind = ("", "", *key.rsplit(".", 2))[-3:]
         if layer in LAYERS:

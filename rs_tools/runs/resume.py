@@ -19,10 +19,7 @@ import envs_context as envs
 from envs_context import RunError, require
 from rs_tools.runs import folder, formats
 
-MAY_CHANGE = {
-    *("total_timesteps", "run_dir", "checkpoint_every", "resume", "eval_episodes", "eval_grid"),
-    *("capture_video", "track", "wandb_project_name", "wandb_entity", "cuda", "compile", "threads"),
-}
+MAY_CHANGE = folder.BOOKKEEPING | {"total_timesteps"}
 
 
 def own_config(args: Any) -> dict[str, Any]:
@@ -53,7 +50,10 @@ def check(args: Any, env: gym.Env) -> str:
         value, flag = getattr(args, name), "--" + name.replace("_", "-")
         same = name in MAY_CHANGE or json.loads(json.dumps(value)) == saved
         require(same, f"cannot resume with {flag} {value}: the run has {saved}")
-    folder.check_task(run_dir, env, config["task"])
+    ours = config["method"] == args.method or not folder.script_of(run_dir)
+    require(ours, f"{run_dir} holds a {config['method']} run: resume it with the same script")
+    by_policy = folder.saved_policy(run_dir)[1] if (run_dir / "policy.npz").exists() else {}
+    folder.check_task(run_dir, env, config["task"] or by_policy)  # format 2 has only the policy's
     if (run_dir / "checkpoint.pt").exists():
         require((run_dir / "metrics.jsonl").exists(), f"{run_dir / 'metrics.jsonl'} is missing")
     return str(config["run_id"])
@@ -100,7 +100,7 @@ def restore(
     if config["versions"] == run.config["versions"] and 0 < len(actions) <= len(rows):
         check_first_step(episode.env, seed, actions[0].numpy(), rows[(first - 1) % len(rows)])
     episode = envs.Episode(episode.env, seed, actions.numpy(), first)
-    cut_log(run, config["args"], state["log_bytes"])
+    cut_log(run, config["args"], state["log_bytes"], step)
     print(f"Resuming at step {step}.")
     return episode, state["losses"]
 
@@ -121,7 +121,7 @@ def load_agent(agent: Any, state: dict[str, Any], run_dir: Path) -> None:
 
 def answers_as_trained(actor: Any, run_dir: Path) -> bool:
     """Whether `actor`, given the saved policy's weights, repeats its answers."""
-    saved = folder.policy_arrays(run_dir)
+    saved = folder.saved_policy(run_dir)[0]
     if "probe_actions" not in saved:  # format 2
         return True
     actor.load_state_dict({name: torch.tensor(saved[name]) for name in actor.state_dict()})
@@ -134,7 +134,7 @@ def check_first_step(env: gym.Env, seed: int, action: np.ndarray, row: np.ndarra
 
     def outcome() -> np.ndarray:
         episode = envs.Episode(env, seed)
-        return np.append([episode.step(action), episode.terminated], episode.observation)
+        return np.array([episode.step(action), episode.terminated, *episode.observation], float)
 
     now = outcome()
     saved = row[-len(now) :]
@@ -146,12 +146,12 @@ def same_evaluation(old: dict[str, Any], new: dict[str, Any]) -> bool:
     return all(old[name] == new[name] for name in ("total_timesteps", "eval_grid", "eval_episodes"))
 
 
-def cut_log(run: Any, saved_args: dict[str, Any], size: int) -> None:
+def cut_log(run: Any, saved_args: dict[str, Any], size: int, step: int) -> None:
     """Drop the rows since the checkpoint, which will be logged again. An evaluation may not be."""
     with (run.dir / "metrics.jsonl").open("rb") as log:
         log.seek(size)
         line = log.readline()
-    if b'"eval/' in line and line.endswith(b"\n"):
+    if b'"eval/' in line and line.endswith(b"\n") and json.loads(line)["global_step"] == step:
         size += 0 if same_evaluation(saved_args, run.config["args"]) else len(line)
     run.metrics.truncate(size)
 

@@ -1,5 +1,6 @@
 """Film an episode of a policy."""
 
+import functools
 import importlib
 import os
 import sys
@@ -10,7 +11,8 @@ import imageio
 import numpy as np
 lazy import wandb
 
-from envs_context import Policy, RunError, Settings, make_env, play, require
+from envs_context import Policy, RobotTask, RunError, Settings, make_env, play, require
+from rs_tools.runs.scenes import picture
 
 
 def film(policy: Policy, env_id: str, settings: Settings, path: Path | None) -> None:
@@ -20,20 +22,23 @@ def film(policy: Policy, env_id: str, settings: Settings, path: Path | None) -> 
     if "torch" in sys.modules:  # its Triton crashes if loaded after Mesa: each has its own LLVM
         importlib.import_module("torch._dynamo")
     with make_env(env_id, settings) as env:
-        require("rgb_array" in env.metadata.get("render_modes", ()), f"{env_id} draws no picture")
-    with make_env(env_id, settings | {"render_mode": "rgb_array"}) as env:
+        ours, modes = isinstance(env.unwrapped, RobotTask), env.metadata.get("render_modes", ())
+    require(ours or "rgb_array" in modes, f"{env_id} draws no picture")
+    with make_env(env_id, settings | ({} if ours else {"render_mode": "rgb_array"})) as env:
+        render = functools.partial(picture, env.unwrapped) if ours else env.render
+        fps = round(1 / env.unwrapped.dt) if ours else env.metadata.get("render_fps") or 30
         env.reset(seed=0)
         try:
-            env.render()
+            render()
         except Exception as error:  # each OpenGL back end fails in its own way
             sys.unraisablehook = lambda _: None  # and the half-built viewer fails again when freed
             advice = "without a display, install EGL: apt-get install libegl1 libgl1-mesa-dri"
             raise RunError(f"cannot render {env_id} ({error}); {advice}") from error
         if path is not None:
-            partial, fps = path.with_stem(f".{path.stem}.partial"), env.metadata.get("render_fps")
-            with imageio.get_writer(partial, fps=fps or 30, macro_block_size=2) as video:
-                for _ in play(env, policy, 0):
-                    video.append_data(np.asarray(env.render()))
+            partial = path.with_stem(f".{path.stem}.partial")
+            with imageio.get_writer(partial, fps=fps, macro_block_size=2) as video:
+                for _ in play(env, policy):
+                    video.append_data(np.asarray(render()))
             partial.replace(path)
 
 

@@ -18,9 +18,10 @@ import tyro
 import envs_context as envs
 from envs_context import require
 from rs_tools import cli
-from rs_tools.runs.folder import planned_runs
+from rs_tools.runs.folder import fingerprint, planned_runs
 from rs_tools.sweep import pool
 from rs_tools.sweep.jobs import Job, plan
+from rs_tools.sweep.trainers import ALGOS, flags_of, method_name
 lazy from rs_tools.sweep.slurm import submitter
 
 
@@ -34,13 +35,15 @@ class Sweep:
     """folder for the runs, as TASK/METHOD/seedN, each with a log beside it"""
     algos: tuple[Literal["rs", "sac", "dr", "pr", "sc"], ...] = ("rs", "sac", "dr", "pr", "sc")
     """the methods"""
+    scripts: tuple[Path, ...] = ()
+    """your edited copies of a trainer, as further methods, each named after its file"""
     seeds: tuple[int, ...] = (1, 2, 3, 4, 5)
     """the training seeds"""
     settings: tuple[str, ...] = ()
     """trainer flags with lists of values, as in `beta=0.05,0.1 gamma=0.98`"""
     total_timesteps: int | None = None
     """steps in each run (default: the trainers'); a larger number extends finished runs"""
-    eval_grid: Literal["validation", "test"] = "validation"
+    eval_grid: Literal["validation", "test", "shocks"] = "validation"
     """the disturbances to evaluate on; keep the test grid for final results"""
     eval_episodes: int = 10
     """episodes in each cell of the grid"""
@@ -55,15 +58,30 @@ class Sweep:
 
 
 def check(sweep: Sweep) -> None:
-    for name in ("env_ids", "algos", "seeds"):
+    for name in ("env_ids", "seeds", *([] if sweep.scripts else ["algos"])):
         require(getattr(sweep, name), f"--{name.replace('_', '-')} needs at least one value")
+    taken = {"rs_sac_continuous", "sac_baselines", *map(method_name, ALGOS)}
+    for path in sweep.scripts:
+        require(path.is_file() and path.suffix == ".py", f"there is no script {path}")
+        require(path.stem not in taken, f"another method has the name of {path}: rename the file")
+        taken.add(path.stem)
+        flags_of(str(path))
     require(min(sweep.seeds) >= 0, "--seeds must be at least 0")
     for name in ("total_timesteps", "eval_episodes", "jobs", "slurm_minutes"):
         value = getattr(sweep, name)
         require(value is None or value > 0, f"--{name.replace('_', '-')} must be above 0")
     if not any(text.startswith(("env-kwargs", "env_kwargs")) for text in sweep.settings):
         for env_id in sweep.env_ids:
-            envs.make_env(env_id, {}).close()
+            envs.check_task(env_id, {}, [sweep.eval_grid], context="rs" in sweep.algos)
+
+
+def check_scripts(scripts: tuple[Path, ...], jobs: list[Job]) -> None:
+    """Runs that a script began must not pass for those of its later edit."""
+    for path in scripts:
+        now = fingerprint(path.read_bytes())
+        for saved in (job.run_dir / path.name for job in jobs):
+            same = not saved.exists() or fingerprint(saved.read_bytes()) == now
+            require(same, f"{path} has changed since {saved.parent} began: rename it")
 
 
 def main(sweep: Annotated[Sweep, tyro.conf.arg(name="")]) -> None:
@@ -71,9 +89,9 @@ def main(sweep: Annotated[Sweep, tyro.conf.arg(name="")]) -> None:
     wanted: dict[str, Any] = {"eval_grid": sweep.eval_grid, "eval_episodes": sweep.eval_episodes}
     if sweep.total_timesteps:
         wanted["total_timesteps"] = sweep.total_timesteps
-    jobs = plan(
-        sweep.out, sweep.env_ids, sweep.algos, sweep.seeds, sweep.settings, wanted, sweep.track
-    )
+    methods = [*sweep.algos, *map(str, sweep.scripts)]
+    jobs = plan(sweep.out, sweep.env_ids, methods, sweep.seeds, sweep.settings, wanted, sweep.track)
+    check_scripts(sweep.scripts, jobs)
     start: Callable[[Job], Any] = Job.start
     slots = pool.cores()
     if sweep.slurm:

@@ -1,7 +1,10 @@
 """Plan a sweep's runs, and start each as a trainer process."""
 
 import itertools
+import os
 import subprocess
+import sys
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +12,9 @@ from typing import Any
 from urllib.parse import quote
 
 from envs_context import RunError, require
+from rs_tools import cli
 from rs_tools.runs.folder import read_config
-from rs_tools.sweep.trainers import command, flags_of, method_name
+from rs_tools.sweep.trainers import command, flags_of, method_name, script
 
 SET_BY_THE_SWEEP = {"env_id", "algo", "seed", "run_dir", "resume", "exp_name", "track"}
 SET_BY_THE_SWEEP |= {"total_timesteps", "eval_grid", "eval_episodes"}
@@ -37,9 +41,21 @@ class Job:
         resume = ["--resume"] if (self.run_dir / "config.json").exists() else []
         self.log.parent.mkdir(parents=True, exist_ok=True)
         with self.log.open("a") as log:
-            return subprocess.Popen(
-                self.command + resume, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **options
-            )
+            pipes: Any = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            return subprocess.Popen(self.command + resume, env=environment(), **pipes | options)
+
+
+def environment() -> dict[str, str]:
+    """This process's, in which a copy of a trainer finds the project from any folder."""
+    project = str(script("rs").parent)
+    paths = [*filter(None, [os.environ.get("PYTHONPATH")])]
+    paths += [] if project in sys.path[1:] else [project]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+
+
+def folder_name(label: str) -> str:
+    name = quote(label, safe="=")
+    return name if len(name) <= 255 else f"{name[:200]}_{zlib.crc32(label.encode()):08x}"
 
 
 def parse_settings(settings: Sequence[str], algos: Sequence[str]) -> dict[str, list[str]]:
@@ -47,7 +63,7 @@ def parse_settings(settings: Sequence[str], algos: Sequence[str]) -> dict[str, l
     parsed: dict[str, list[str]] = {}
     for text in settings:
         name, _, listed = text.partition("=")
-        name, values = name.strip().replace("-", "_"), [v.strip() for v in listed.split(",")]
+        name, values = name.strip().replace("-", "_"), cli.split(listed, ",")
         require(all(values), f"a setting is NAME=VALUE,VALUE..., not {text!r}")
         require(name not in parsed, f"the setting {name} is listed twice")
         require(name not in SET_BY_THE_SWEEP, f"{name} is set by the sweep, not by --settings")
@@ -61,7 +77,7 @@ def value_of(algo: str, name: str, text: str) -> bool | list[str]:
     if flags_of(algo)[name] == "bool":
         require(text.lower() in ("true", "false"), f"{name} is true or false, not {text!r}")
         return text.lower() == "true"
-    return text.split()
+    return [cli.unquote(word) for word in cli.split(text, " ") if word]
 
 
 def plan(
@@ -81,9 +97,7 @@ def plan(
             chosen = dict(zip(names, values, strict=True))
             parts = (f"{name.replace('_', '-')}={text}" for name, text in chosen.items())
             label = "_".join([method_name(algo), *parts])
-            run_dir = (
-                out.absolute() / quote(env_id, safe="") / quote(label, safe="=") / f"seed{seed}"
-            )
+            run_dir = out.absolute() / quote(env_id, safe="") / folder_name(label) / f"seed{seed}"
             flags = {"env_id": env_id, "seed": seed, "exp_name": label, "run_dir": run_dir}
             flags |= wanted | {"track": track}
             flags |= {name: value_of(algo, name, text) for name, text in chosen.items()}

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-import scipy.stats
 from support import ROOT
 
 from envs_context import RunError
@@ -114,9 +113,7 @@ def test_the_comparison_prints_its_tables_from_rows_alone(capsys):
     invent_the_test()
     compare.main(plot=Path("figure.png"))
     rows = printed_rows(capsys)
-    # By hand: t = 25 / sqrt((2.5 + 3.90625) / 5) = 22.09, with 7.63 degrees of freedom.
-    welch = f"{2 * scipy.stats.t.sf(22.086, 7.632):.2g}"
-    assert ["Hopper-acc", "+6.4", "+25.0", welch, "+25.0", "60; 60"] in rows
+    assert ["Hopper-acc", "+6.4", "+25.0", "+25.0", "60; 60"] in rows
     assert ["Task", "RS-SAC", "SAC", "DR-SAC", "PR-SAC", "SC-SAC"] in rows
     assert ["Ant-cross", *(f"{x} (60%)" for x in (125, 100, 100, 110, 100))] in rows
     assert ["All, with SAC as 1", "1.25", "1.00", "1.00", "1.10", "1.00"] in rows

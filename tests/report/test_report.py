@@ -1,4 +1,6 @@
+import itertools
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -65,15 +67,12 @@ def test_table_has_known_values_and_repeating_episodes_does_not_narrow_it(repeat
         145,
         50,
     ]
-    assert row[["average_low", "average_high", "gain", "gain_low", "gain_high"]].tolist() == [
-        120,
-        180,
-        50,
-        20,
-        80,
-    ]
+    half = 30 * 12.7062  # Student's t, for 1 degree of freedom
+    assert row[["average_low", "average_high", "gain", "gain_low", "gain_high"]].tolist() == (
+        pytest.approx([150 - half, 150 + half, 50, 50 - half, 50 + half], abs=0.01)
+    )
     assert result.iqm["all tasks"].to_dict() == {"RS-SAC": 1.5, "SAC": 1.0}
-    assert "+50.0 [+20.0, +80.0]" in Path("out/table.md").read_text()
+    assert "+50.0 [-331.2, +431.2]" in Path("out/table.md").read_text()
     assert pd.read_csv("out/rows/curves.csv")[["step", "return"]][:2].values.tolist() == [
         [2, 121.5],
         [100, 220],
@@ -140,6 +139,37 @@ def test_rows_alone_rebuild_every_table_and_figure():
     }
     for path in made:
         assert Path("out", path).read_bytes() == Path("again", path).read_bytes(), path
+
+
+def test_report_has_shocks_outcomes_and_evaluations_during_training():
+    settings = {"eval_episodes": 2, "eval_grid": "shocks", "eval_every": 80}
+    for method, seed in itertools.product(("rs", "sac"), (1, 2)):
+        train(method, f"runs/{method}{seed}", env_id="own_tasks:Outcomes", seed=seed, **settings)
+    assert table().outcome_energy.dropna().tolist() == [2.5, 2.5]
+    text = Path("out/table.md").read_text()
+    rows = pd.concat(pd.read_csv(f"runs/rs{seed}/evaluation.csv") for seed in (1, 2))
+    mean = rows["return"][rows.cell == '{"shock": "high", "shock_rate": 0.3}'].mean()
+    assert re.search(rf"\| high +\| 0.3 +\| {mean:.1f} \[", text) and "grid of Boiled" in text
+    assert len(list(Path("out/figures").glob("*_shocks.png"))) == 1
+    assert pd.read_csv("out/rows/curves.csv").dropna(subset="worst").step.tolist() == [80, 160] * 4
+    table("out/rows", "again")
+    assert Path("again/table.md").read_text() == text
+
+
+def test_scripts_are_named_after_their_files_and_their_edits_are_never_pooled():
+    for seed, (method, script, code) in enumerate(
+        [
+            ("rs-sac", "rs_sac_continuous.py", "x = 1"),
+            ("rs-sac", "rs_sac_continuous.py", '"""Only a docstring."""\nx = 1  # and a comment'),
+            ("rs-sac", "rs_sac_continuous.py", "x = 2"),
+            ("Mellow", "Mellow.py", "x = 1"),
+            ("sac", "sac.py", "x = 1"),
+        ]
+    ):
+        Path(fake_run(method, seed, 100), script).write_text(code)
+    seeds = table().seeds.droplevel("task").rename(lambda name: name.split("=")[0])
+    expected = [("Mellow", 1), ("RS-SAC script", 1), ("RS-SAC script", 2), ("sac.py", 1)]
+    assert sorted(seeds.items()) == expected
 
 
 def test_a_users_own_files_are_not_overwritten_and_an_empty_folder_is_named():

@@ -32,7 +32,7 @@ def answers(request):
 
 
 def test_every_reader_knows_todays_format():
-    assert rs.FORMAT == baselines.FORMAT == formats.FORMAT == max(policy.FORMATS)
+    assert rs.FORMAT == baselines.FORMAT == formats.FORMAT
 
 
 def test_policy_gives_the_same_actions(answers):

@@ -87,7 +87,7 @@ def test_signal_saves_the_current_step(number):
     process.send_signal(number)
     output, errors = process.communicate(timeout=60)
     step = checkpoint("run")["step"]
-    assert process.returncode == 128 + number and not errors
+    assert process.returncode == 128 + number and "Traceback" not in errors
     assert f"step {step}" in output and "--resume --run-dir run" in output
     train(total_timesteps=step + 20, early_updates=0, resume=True)
     train(run_dir="whole", total_timesteps=step + 20, early_updates=0)

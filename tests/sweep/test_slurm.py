@@ -43,6 +43,6 @@ def test_pre_empted_job_requeues_and_resumes(cluster):
     assert sweep.returncode == 0, output
 
     (log,) = Path("out").glob("*/*/seed1.log")
-    assert log.read_text().count("Training rs-sac") == 2 and "Stopped and saved" in log.read_text()
+    assert log.read_text().count("Training rs-sac") == 2 and "Saved step" in log.read_text()
     train(run_dir="whole", total_timesteps=8000, eval_episodes=10)
     assert_same_run("whole", log.with_suffix(""))

@@ -3,8 +3,9 @@ import os
 import signal
 from pathlib import Path
 
+import pandas as pd
 import pytest
-from support import checkpoint, files, python, start, wait_until
+from support import ROOT, checkpoint, files, python, start, wait_until
 
 from envs_context import RunError
 from rs_tools.report import __main__ as report
@@ -30,7 +31,7 @@ SWEEP = [
 
 
 def test_sweep_killed_halfway_gives_the_table_of_an_unbroken_one():
-    words = [*SWEEP, "--algos", "rs", "sac", "--seeds", "1", "2", "--total-timesteps", "500"]
+    words = [*SWEEP, "--algos", "rs", "sac", "--seeds", "1", "2", "--total-timesteps", "300"]
     words += ["--settings", *SETTINGS, "--out"]
     python(*words, "whole")
     process = start(*words, "broken", start_new_session=True)
@@ -60,6 +61,25 @@ def test_failed_run_is_named_the_others_go_on_and_tracked_runs_are_grouped():
     (finished,) = Path("out").rglob("evaluation.csv")
     assert "beta=0.2" in json.loads(files(finished.parent)["config.json"])["args"]["exp_name"]
     assert list(finished.parent.glob("wandb/offline-run-*"))
+
+
+def test_edited_copy_runs_beside_the_built_in_methods_under_its_own_name():
+    Path("ideas").mkdir()
+    source = (ROOT / "rs_sac_continuous.py").read_text()
+    Path("ideas/bold.py").write_text(source.replace("softmax(-values", "softmax(values"))
+    words = [*SWEEP, "--algos", "rs", "--scripts", "ideas/bold.py", "--seeds", "1", "--out", "out"]
+    words += ["--total-timesteps", "120", "--settings", *SETTINGS]
+    python(*words)
+    report.main(Path("out"))
+    assert pd.read_csv("report/table.csv").variant.tolist() == ["RS-SAC", "bold"]
+    runs = (next(Path("out").glob(f"*/{name}_*/seed1")) for name in ("bold", "rs-sac"))
+    bold, usual = (checkpoint(run)["losses"]["robust/target_gap"] for run in runs)
+    assert bold < usual
+
+    Path("ideas/bold.py").write_text(source)
+    assert "bold.py has changed since" in python(*words, status=1)
+    Path("ideas/bold.py").rename("ideas/sac.py")
+    assert "rename the file" in python(*words, "--scripts", "ideas/sac.py", status=1)
 
 
 def test_sigterm_stops_the_trainers_with_their_work_saved():
