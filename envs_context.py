@@ -145,7 +145,7 @@ class CruiseControl(RobotTask):
     }
     trace = {"lead_speed": "lead speed (m/s)", "speed": "own speed (m/s)", "gap": "gap (m)"}
     default_gamma = 0.99
-    STEPS = 500
+    STEPS, BREAK = 500, 60  # a log's break of more seconds than this ends a trip, and any episode
     MAX_GAP = 6.0  # the gap saturates: were a lost car an ending, the adversary would drive off
 
     def __init__(
@@ -163,15 +163,16 @@ class CruiseControl(RobotTask):
             name: grid(mu=[top_speed * x for x in mus], sigma=[top_speed * x for x in sigmas])
             for name, (mus, sigmas) in self.GRIDS.items()
         }
-        if sigma is None:
-            sigma = 0.1 * top_speed if series is None else 0.0
-        super().__init__(robot_id, mu, sigma, frame_skip=frame_skip)
-        self.log = None
+        calm = 0.1 * top_speed if series is None else 0.0
+        super().__init__(robot_id, mu, calm if sigma is None else sigma, frame_skip=frame_skip)
+        self.log, self.trip_ends = None, [math.inf]
         if series is not None:
             times, speeds = read_series(series)
-            second = np.timedelta64(1, "s") if times.dtype.kind == "M" else 1
             require(speeds.any(), f"the speed in {series} is 0 throughout")
-            self.log = (times - times[0]) / second, speeds * self.context_range[1] / speeds.max()
+            steps = np.diff(times) / (np.timedelta64(1, "s") if times.dtype.kind == "M" else 1)
+            seconds = np.cumsum([0, *np.where(steps > self.BREAK, 1e-6, steps)])  # trips end to end
+            self.log = seconds, speeds * self.context_range[1] / speeds.max()
+            self.trip_ends = [*seconds[:-1][steps > self.BREAK], seconds[-1]]
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
         body = self.start(seed)
@@ -180,11 +181,12 @@ class CruiseControl(RobotTask):
         if self.log:  # start anywhere that leaves a whole episode
             self.clock = self.np_random.uniform(0, max(self.log[0][-1] - self.STEPS * self.dt, 0))
             self.context = float(np.interp(self.clock, *self.log))
+        self.end = min(end for end in self.trip_ends if end >= self.clock)
         return np.concatenate((body, (self.gap, self.context))), {}
 
     def next_context(self) -> float:
-        dt = self.dt
-        before, after = np.interp([self.clock - dt, self.clock], *self.log) if self.log else (0, 0)
+        dt, moments = self.dt, (self.clock - self.dt, min(self.clock, self.end))
+        before, after = np.interp(moments, *self.log) if self.log else (0, 0)
         change = float(after - before) + self.mu * dt
         return self.draw_context(self.context + change, self.sigma * math.sqrt(dt))
 
@@ -207,7 +209,7 @@ class CruiseControl(RobotTask):
         info |= {"gap": self.gap, "distance": self.distance, "lead_distance": self.lead_distance}
         self.context = self.next_context()
         observation = np.concatenate((body, (self.gap, self.context)))
-        log_ends = self.log is not None and bool(self.clock >= self.log[0][-1])
+        log_ends = bool(self.clock >= self.end)
         return observation, sum(rewards.values()), collision or fall, log_ends, info | rewards
 
 
@@ -250,17 +252,15 @@ class AntCross(RobotTask):
     def step(self, action: np.ndarray) -> Step:
         body, _, _, _, robot_info = self.robot.step(action)
         x, y = body[:2].tolist()
-        collision = math.hypot(x - self.LINE, y - self.context) < self.REACH
-        fall = self.upside_down()
+        hit, fall = math.hypot(x - self.LINE, y - self.context) < self.REACH, self.upside_down()
         rewards = {
             "reward_progress": float(robot_info["x_velocity"]),
             "reward_alive": 0.1,
             "reward_control": -0.01 * float(action @ action),
         }
-        info = {"collision": collision, "fall": fall, "distance": x, "y": y}
-        info |= {"obstacle_y": self.context}
+        info = {"collision": hit, "fall": fall, "distance": x, "y": y, "obstacle_y": self.context}
         self.context = self.next_context()
-        return self.observe(body), sum(rewards.values()), collision or fall, False, info | rewards
+        return self.observe(body), sum(rewards.values()), hit or fall, False, info | rewards
 
 
 class Inventory(gym.Env):
@@ -442,8 +442,7 @@ def make_env(env_id: str, settings: Mapping[str, Any]) -> gym.Env:
         return Shocks(env, *shocks) if shocks else env
 
 
-def declared(env: gym.Env, name: str, default: Any = None) -> Any:
-    """One of a task's optional attributes, through any wrappers."""
+def declared(env: gym.Env, name: str, default: Any = None) -> Any:  # through any wrappers
     return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else default
 
 

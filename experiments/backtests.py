@@ -17,39 +17,55 @@ import tyro
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 from envs_context import Inventory
+from rs_tools.backtest.verdict import NAMES, winner
 from rs_tools.report import stats
 
+LEAD_TIMES = (1, 3)  # besides 0, which every series has
+WITH_LEAD_TIMES = ("store2_product101", "store24_product109", "lamb")
 
-def backtest(series: pd.DataFrame, column: str) -> pd.DataFrame:
+
+def backtest(series: pd.DataFrame, column: str, lead_time: int) -> pd.DataFrame:
+    """The test period's row for each policy, with its difference from the rule."""
     with tempfile.TemporaryDirectory() as scratch:
-        file, out = Path(scratch, "series.csv"), f"{scratch}/out"
+        file, out = Path(scratch, "series.csv"), Path(scratch, "out")
         series.to_csv(file, index=False)
         command = [sys.executable, "-m", "rs_tools.backtest", str(file), "--column", column]
+        command += ["--lead-time", str(lead_time), "--out", str(out)]
         start = time.perf_counter()
-        subprocess.run([*command, "--out", out], cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
         seconds = round(time.perf_counter() - start)
-        summary, trials = (pd.read_csv(Path(out, name)) for name in ("summary.csv", "trials.csv"))
-    chosen = summary.policy.map(trials[trials.chosen].set_index("policy").run)
-    rows = summary[["policy", "period", "profit", "fill_rate", "waste"]].round(4)
-    return rows.assign(chosen=chosen, seconds=seconds, series=column).set_index("series")
+        names = ("summary", "trials", "differences")
+        summary, trials, differences = (pd.read_csv(out / f"{name}.csv") for name in names)
+    rows = summary.loc[summary.period == "test", ["policy", "profit", "fill_rate", "waste"]]
+    ends = differences.loc[differences.against == "base-stock", ["policy", "low", "high"]]
+    rows = rows.merge(ends, how="left").round(4)
+    rows["chosen"] = rows.policy.map(trials[trials.chosen].set_index("policy").run)
+    rows["winner"] = rows.policy == winner(differences)
+    return rows.assign(seconds=seconds, series=column, lead_time=lead_time)
 
 
 def print_tables(rows: pd.DataFrame) -> None:
-    test = rows[rows.period == "test"]
-    profits = test.pivot(columns="policy", values="profit").loc[test.index.unique()]
-    table = profits[["rs", "sac", "base-stock"]]
-    table = pd.concat([table, table.sum().to_frame("total").T])
-    for policy in ("rs", "sac"):
-        table[f"{policy} against the rule (%)"] = 100 * (table[policy] / table["base-stock"] - 1)
-    table["beta"] = test[test.policy == "rs"].chosen.str.split("=").str[1]
-    print(table.fillna("").to_markdown(floatfmt=("", ",.0f", ",.0f", ",.0f", "+.1f", "+.1f", "g")))
+    lines = []
+    for (lead_time, series), own in rows.groupby(["lead_time", "series"], sort=False):
+        own, line = own.set_index("policy"), {"Series": series, "Lead time": lead_time}
+        rule = own.profit["base-stock"]
+        line["The rule's profit"] = f"{rule:,.0f}"
+        for policy in ("rs", "sac"):
+            gains = own.profit[policy] - rule, own.low[policy], own.high[policy]
+            estimate = stats.Estimate(*(100 * gain / abs(rule) for gain in gains))
+            line[f"{NAMES[policy]} (%)"] = estimate.spell("+.1f")
+        lines.append(line | {"Winner": "".join(NAMES[name] for name in own.index[own.winner])})
+    print(pd.DataFrame(lines).to_markdown(index=False, disable_numparse=True))
 
-    print("\nWins:", profits.idxmax(axis=1).value_counts().to_dict())
-    for one, other in (("rs", "base-stock"), ("sac", "base-stock"), ("rs", "sac")):
-        gain = stats.mean(100 * (profits[one] / profits[other] - 1))
-        print(f"Mean gain of {one} over {other}: " + "{:+.2f}% [{:+.2f}, {:+.2f}]".format(*gain))
-    print("Mean fill rate:", test.groupby("policy").fill_rate.mean().round(3).to_dict())
-    print("Seconds:", test.seconds.agg(["median", "max"]).to_dict())
+    for lead_time, own in rows.groupby("lead_time"):
+        profits = own.pivot(index="series", columns="policy", values="profit")
+        print(f"\nLead time {lead_time}. Highest:", profits.idxmax(axis=1).value_counts().to_dict())
+        profits["the better"] = profits[["sac", "base-stock"]].max(axis=1)
+        for one, other in (("rs", "base-stock"), ("sac", "base-stock"), ("rs", "the better")):
+            gains = 100 * (profits[one] - profits[other]) / profits[other].abs()
+            spread = f"lowest {gains.min():+.1f}, within 1% on {(gains > -1).sum()} of {len(gains)}"
+            print(f"{one} over {other} (%): {stats.mean(gains).spell('+.2f')}, {spread}")
+        print("Mean fill rate:", own.groupby("policy").fill_rate.mean().round(3).to_dict())
 
 
 def main(bikes: Path | None = None, rehearse: bool = False) -> None:
@@ -60,17 +76,20 @@ def main(bikes: Path | None = None, rehearse: bool = False) -> None:
         rehearse: Cut each series before its test period, so that a design can be tried freely.
     """
     files = sorted((ROOT / "context_data").glob("*.csv"))
-    cases = [(file, name) for file in files for name in pd.read_csv(file).columns[1:]]
+    columns = {name: file for file in files for name in pd.read_csv(file).columns[1:]}
+    columns |= {"registered": bikes} if bikes else {}
+    cases = [(name, 0) for name in columns]
+    cases += [(name, lead_time) for lead_time in LEAD_TIMES for name in WITH_LEAD_TIMES]
     path = ROOT / "results/backtests" / ("rehearsal.csv" if rehearse else "test.csv")
     path.parent.mkdir(exist_ok=True)
-    rows = pd.read_csv(path, index_col="series") if path.exists() else pd.DataFrame()
-    for file, column in cases + ([(bikes, "registered")] if bikes else []):
-        if column not in rows.index:
-            series = pd.read_csv(file)
+    rows = pd.read_csv(path) if path.exists() else pd.DataFrame()
+    for column, lead_time in cases:
+        if rows.empty or not ((rows.series == column) & (rows.lead_time == lead_time)).any():
+            series = pd.read_csv(columns[column])
             days = Inventory.span("before-test" if rehearse else "all", len(series))[1]
-            rows = pd.concat([rows, backtest(series[:days], column)])
-            rows.to_csv(path)
-            print(f"finished {column}", flush=True)
+            rows = pd.concat([rows, backtest(series[:days], column, lead_time)])
+            rows.to_csv(path, index=False)
+            print(f"finished {column}, lead time {lead_time}", flush=True)
     print_tables(rows)
 
 

@@ -14,6 +14,7 @@ import torch
 import rs_sac_continuous as rs
 import sac_baselines as baselines
 from rs_tools.sweep.trainers import spell
+from rs_tools.traces import series
 
 ROOT = Path(__file__).parent.parent
 HAS_EGL = bool(ctypes.util.find_library("EGL"))
@@ -84,6 +85,11 @@ def files(folder):
 def write_series(path, times, values):
     rows = (f"{time},{value}\n" for time, value in zip(times, values, strict=True))
     Path(path).write_text("time,value\n" + "".join(rows))
+
+
+def read_file(text, column="sales", kind="demand", **options):
+    Path("in.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return series.read(series.Source(Path("in.csv"), column, **options), kind)
 
 
 def steps_taken(optimiser):

@@ -16,9 +16,10 @@ import tyro
 import envs_context as envs
 from envs_context import Inventory, Policy, require
 from rs_tools import cli
-from rs_tools.backtest import base_stock, ledger
-from rs_tools.backtest.learners import learn
+from rs_tools.backtest import ledger
+from rs_tools.backtest.learners import fitted_rule, learn
 from rs_tools.backtest.terms import Backtest, check, check_series
+from rs_tools.backtest.verdict import differences, verdict
 from rs_tools.traces.series import read
 
 MARKER = "backtest.json"
@@ -47,17 +48,6 @@ def next_orders(backtest: Backtest, task: Inventory, policies: dict[str, Policy]
     return pd.DataFrame(rows)
 
 
-def verdict(summary: pd.DataFrame) -> str:
-    """Who earned the most in the test period, whoever it is."""
-    profits = summary[summary.period == "test"].set_index("policy").profit
-    names = {"rs": "RS-SAC", "sac": "SAC", "base-stock": "the base-stock rule"}
-    first, *others = profits.sort_values(ascending=False).index
-    margins = (
-        f"{profits[first] - profits[other]:,.2f} more than {names[other]}" for other in others
-    )
-    return f"In the test period, {names[first]} wins: it earned {' and '.join(margins)}."
-
-
 def main(backtest: Annotated[Backtest, tyro.conf.arg(name="")]) -> None:
     check(backtest)
     series, out = read(backtest.source), backtest.out
@@ -65,7 +55,7 @@ def main(backtest: Annotated[Backtest, tyro.conf.arg(name="")]) -> None:
     check_series(series, backtest.shop)
     claim(backtest, series.csv())
     task = Inventory(str(out / "series.csv"), "all", **vars(backtest.shop))
-    rule = base_stock.fit(task, task.span("before-test", task.end)[1])
+    rule = fitted_rule(backtest, task)
     policies, tried = learn(backtest, rule)
     policies["base-stock"] = rule
 
@@ -76,11 +66,12 @@ def main(backtest: Annotated[Backtest, tyro.conf.arg(name="")]) -> None:
     daily = pd.concat(books, names=["policy", "time"]).reset_index()
     summary, orders = ledger.summarise(daily), next_orders(backtest, task, policies)
     tables = {"summary": summary, "ledger": daily, "trials": tried, "next_order": orders}
+    tables["differences"] = compared = differences(daily)
     for name, table in tables.items():
         with envs.replacing(out / f"{name}.csv") as file:
             table.to_csv(file, index=False, lineterminator="\n", float_format="%.12g")
     with envs.replacing(out / "backtest.png", "wb") as picture:
-        ledger.plot(daily, backtest.source.column).savefig(picture, format="png", dpi=120)
+        ledger.plot(daily, backtest.source.column or "Rows").savefig(picture, format="png", dpi=120)
 
     shown = summary.assign(fill_rate=100 * summary.fill_rate).rename(
         columns={"fill_rate": "fill %"}
@@ -89,7 +80,9 @@ def main(backtest: Annotated[Backtest, tyro.conf.arg(name="")]) -> None:
     print(
         shown.to_markdown(index=False, floatfmt=",.1f"),
         f"Chosen by validation profit: {' and '.join(tried.run[tried.chosen])}.",
-        verdict(summary),
+        "Differences in test profit, with 95% intervals:",
+        compared.to_markdown(index=False, floatfmt="+,.2f"),
+        verdict(compared),
         f"The order to place at the close of the last {series.unit} (--stock-on-hand: {whose}):",
         orders.to_markdown(index=False, floatfmt=",.2f"),
         f"The summary, daily ledger and plot are in {out}",

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from envs_context import Policy
+from envs_context import Inventory, Policy, require
 from rs_tools.backtest import ledger
 from rs_tools.backtest.adjusted_rule import ENV_ID, AdjustedRule
-from rs_tools.backtest.base_stock import BaseStock
+from rs_tools.backtest.base_stock import BaseStock, fit
 from rs_tools.backtest.terms import Backtest
-from rs_tools.runs.folder import read_policy
+from rs_tools.runs.folder import read_config, read_policy
 from rs_tools.sweep import pool
 from rs_tools.sweep.jobs import Job
 from rs_tools.sweep.trainers import command
@@ -17,6 +17,7 @@ from rs_tools.sweep.trainers import command
 # A few hundred days are soon learned by heart, so the networks are small and the actor is slow.
 TRAINING = {"env_id": ENV_ID, "eval_episodes": 1, "hidden_size": 32, "policy_lr": 5e-5}
 TRAINING |= {"policy_frequency": 1}
+RULE = ("level_rate", "weekday_rate", "cover")
 ADVERSARY = {"context_radius": 0.1, "softmin_temperature": 0.1}
 
 
@@ -24,6 +25,15 @@ class Trial(NamedTuple):
     algo: str
     name: str
     flags: dict[str, Any]
+
+
+def fitted_rule(backtest: Backtest, task: Inventory) -> BaseStock:
+    """The rule that the folder's runs adjust; or, in a new folder, the best one before the test."""
+    for path in sorted(backtest.out.glob("runs/*/config.json"))[:1]:
+        saved = read_config(path.parent)["args"]["env_kwargs"]
+        require(saved.keys() >= {*RULE}, f"{path.parent} adjusts no rule: give another --out")
+        return BaseStock(task, *(saved[name] for name in RULE))
+    return fit(task, task.span("before-test", task.end)[1])
 
 
 def job(backtest: Backtest, rule: BaseStock, trial: Trial, period: str) -> Job:
@@ -34,7 +44,7 @@ def job(backtest: Backtest, rule: BaseStock, trial: Trial, period: str) -> Job:
     # Money is counted in what a served unit is worth, so that the currency changes no order.
     money = ("price", "unit_cost", "holding_cost", "lost_sale_cost")
     task = vars(shop) | {name: round(getattr(shop, name) / shop.worth, 9) for name in money}
-    task |= {name: getattr(rule, name) for name in ("level_rate", "weekday_rate", "cover")}
+    task |= {name: getattr(rule, name) for name in RULE}
     task |= {"series": out / "series.csv", "period": period}
     flags = TRAINING | trial.flags | {"run_dir": run_dir, "compile": backtest.compile}
     flags |= {"total_timesteps": steps, "learning_starts": steps // 8, "env_kwargs": task}

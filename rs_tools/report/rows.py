@@ -122,7 +122,7 @@ def gather(folder: Path) -> Rows:
                     episodes[name] = read_table(run_dir / "evaluation.csv", COLUMNS["episodes"][1:])
                     curves += [{"run": name} | point for point in curve]
                     row["status"] = "finished"
-        except (RunError, OSError) as error:
+        except (RunError, OSError, SyntaxError) as error:
             row["status"] = f"unreadable: {str(error).replace(f'{run_dir}/', '')}"
         runs.append(row)
     require(episodes, f"{folder} holds no evaluated run, and no runs.csv")

@@ -48,6 +48,10 @@ def run_all(jobs: list[Job], start: Callable[[Job], Any], slots: int) -> list[Jo
                 time.sleep(0.2)
                 for job, process in [pair for pair in running if pair[1].poll() is not None]:
                     running.remove((job, process))
+                    if process.poll() != 0 and (busy(job.run_dir) or job.finished()):
+                        waiting.append(job)  # a trainer that outlived its sweep came first
+                        resumed[job.run_dir] = share_done(job.run_dir)
+                        continue
                     if process.poll() != 0:
                         failed.append(job)
                     done, elapsed = runs_done(), time.monotonic() - began

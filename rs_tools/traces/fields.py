@@ -1,10 +1,9 @@
-"""Columns of text as numbers and dates. Each column is indexed by its rows' numbers in the file.
+"""Columns of text as numbers. Each column is indexed by its rows' numbers in the file.
 
 A column is read in one way throughout. If two ways fit and nothing in the file decides between
 them, the user is asked.
 """
 
-import calendar
 import re
 from collections.abc import Sequence
 from typing import Literal
@@ -15,7 +14,6 @@ import pandas as pd
 from envs_context import RunError
 
 Decimal = Literal["point", "comma"]
-DateOrder = Literal["day-first", "month-first"]
 
 BLANKS = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None"]
 MARKS = {"point": (".", ","), "comma": (",", ".")}  # decimal mark, and thousands mark
@@ -27,14 +25,6 @@ NUMBER = {
     )
     for name, (mark, group) in MARKS.items()
 }
-MONTHS = "|".join([*calendar.month_name[1:], *calendar.month_abbr[1:], "Sept"])
-CLOCK = re.compile(r"(?:^|[T ])(\d{1,2}:\d\d.*)$")
-DATE = re.compile(
-    r"(?:[a-z]{3,9},? )?\d{1,4}(?:[./-] ?\d{1,2}){1,2}(?:\d\d)?\.?"  # in figures
-    r"|(?:19|20)\d\d[01]\d[0-3]\d"
-    rf"|(?=.*\d)[\w ,./-]*(?<![a-z])(?:{MONTHS})(?![a-z])[\w ,./-]*",
-    re.IGNORECASE,
-)
 
 
 def refuse(column: pd.Series, wrong: pd.Series | np.ndarray, cause: str) -> None:
@@ -79,44 +69,3 @@ def numbers(
     values = np.array(plain.split(), float)  # one long text converts faster than many short ones
     refuse(texts, abs(values) > 1e15, "is past the limit of 1e15")
     return column.map(pd.Series(values, texts))
-
-
-def is_date(field: str) -> bool:
-    day = CLOCK.sub("", field).strip(" ,")
-    return bool(DATE.fullmatch(day)) and not re.fullmatch(r"\d+\.\d+", day)
-
-
-def days(column: pd.Series, order: DateOrder | None) -> pd.Series:
-    """The calendar day of each field, as it is written, whatever time and zone follow it."""
-    written = column.str.replace(CLOCK, "", regex=True)
-    texts = written.drop_duplicates()
-    year_first = texts.str.match(r"\D*\d{4}")
-    month_first, day_first = (
-        pd.to_datetime(texts.where(asked), format="mixed", dayfirst=flag, errors="coerce")
-        for asked, flag in ((texts.str.fullmatch(DATE), False), (~year_first, True))
-    )
-    advice = "write it like 2024-12-31, or give --time-column"
-    known = month_first.dt.year >= 1000  # a date with no year is given the year 1
-    refuse(column[texts.index], ~known, f"is not a date: {advice}")
-
-    # pandas swaps day and month where only that gives a date. Such fields show the file's order.
-    figures = texts.str.extract(r"^\D*(\d{1,2})[./-] ?(\d{1,2})[./-]").astype(float)
-    against = {"day-first": figures[1] > 12, "month-first": figures[0] > 12}
-    if order is None and not any(fields.any() for fields in against.values()):
-        unsure = day_first.notna() & (day_first != month_first)
-        advice = "give --date-order day-first or --date-order month-first"
-        refuse(column[texts.index], unsure, f"may have its day or its month first: {advice}")
-    shown = "day-first" if against["month-first"].sum() > against["day-first"].sum() else None
-    chosen = order or shown or "month-first"
-    cause = f"is not a {chosen} date: correct it, or give another --date-order"
-    refuse(column[texts.index], against[chosen], cause)
-    dates = day_first.fillna(month_first) if chosen == "day-first" else month_first
-    return written.map(dates.set_axis(texts))
-
-
-def clock_times(column: pd.Series) -> pd.Series:
-    """The time since midnight in each field, less any offset from UTC."""
-    clock = "1970-01-01 " + column.str.extract(CLOCK)[0].fillna("00:00")
-    times = pd.to_datetime(clock, format="mixed", utc=True, errors="coerce")
-    refuse(column, times.isna(), "is not a time: write it like 08:30:00, or give --time-column")
-    return times - pd.Timestamp(0, tz="UTC")

@@ -8,9 +8,9 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
+from bs4 import UnicodeDammit
 
 from envs_context import RunError, require
 
@@ -25,19 +25,23 @@ def key(text: str) -> str:
 class Sheet:
     """A file's table. Rows are numbered as a spreadsheet shows them, from 1."""
 
-    def __init__(self, path: Path, column: str) -> None:
+    def __init__(self, path: Path, column: str, encoding: str | None) -> None:
         require(path.is_file(), "there is no such file")
-        require(
-            path.stat().st_size <= MAX_BYTES, f"it is past the limit of {MAX_BYTES // 10**6} MB"
-        )
-        encodings = ["utf_8", "utf_16", "cp1252"]
-        text = str(charset_normalizer.from_path(path, cp_isolation=encodings).best() or "")
-        require(text.strip() and "\0" not in text, "it is empty, or is not text: save it as CSV")
-        self.text = text
+        limit = f"it is past the limit of {MAX_BYTES // 10**6} MB"
+        require(path.stat().st_size <= MAX_BYTES, limit)
+        given, usual = [encoding] if encoding else [], ["utf-8", "cp1252"]
+        decoded = UnicodeDammit(path.read_bytes(), given, user_encodings=usual)
+        self.text = text = decoded.unicode_markup or ""
+        used = decoded.original_encoding or ""
+        require(not encoding or used == encoding.lower(), f"it is not in --encoding {encoding}")
+        self.hint = " (if those look wrong, give --encoding)" * (not used.startswith("utf"))
+        readable = text and not text.isspace() and "\0" not in text
+        require(readable, "it is empty, or is not text: save it as CSV, or give --encoding")
 
         # The header is the fullest row that names the column. Any rows above it are titles.
         def fit(candidate: tuple[str, int, list[str]]) -> tuple[bool, int]:
-            return key(column) in map(key, candidate[2]), sum(map(bool, candidate[2]))
+            named = column and key(column) in map(key, candidate[2])
+            return bool(named), sum(map(bool, candidate[2]))
 
         top = [
             (separator, *row)
@@ -46,7 +50,12 @@ class Sheet:
         ]
         self.separator, self.header_row, header = max(top, key=fit)
         self.names = [name.strip() for name in header]
-        self.position(column)
+        if column:
+            after = [name[0].isdigit() for name in self.names[self.position(column) + 1 :] if name]
+            numbered = column.isdigit()  # as a header's products may be
+            sideways = self.header_row > 1 and len(after) > 2 and all(after) and not numbered
+            advice = "the table lies on its side: transpose it, so that each row is a period"
+            require(not sideways, f"{column!r} is in row {self.header_row}, so {advice}")
         below = self.rows(self.separator, self.header_row, self.header_row + TOP_ROWS)
         self.sample = [[field.strip() for field in fields] for _, fields in below if any(fields)]
         require(self.sample, f"it has no rows below the header in row {self.header_row}")
@@ -66,7 +75,7 @@ class Sheet:
     def position(self, name: str) -> int:
         found = [index for index, other in enumerate(self.names) if key(other) == key(name)]
         listed = ", ".join(repr(other[:80]) for other in self.names[:40] if other)
-        require(found, f"it has no column {name!r}; row {self.header_row} has {listed}")
+        require(found, f"it has no column {name!r}; row {self.header_row} has {listed}{self.hint}")
         require(len(found) == 1, f"row {self.header_row} has {len(found)} columns named {name!r}")
         return found[0]
 

@@ -1,11 +1,14 @@
 import dataclasses
 import os
+import shutil
+import signal
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import files, python, write_series
+from support import ROOT, files, python, start, wait_until, write_series
 
 import envs_context as envs
 from rs_tools.backtest import __main__ as backtest
@@ -95,7 +98,7 @@ def test_asking_again_keeps_the_training_and_orders_from_the_stock_on_hand(plain
         output = python(*words, "--stock-on-hand", stock)
         orders.append(table(plain, "next_order").set_index("policy").next_order["base-stock"])
     assert orders[0] - orders[1] == pytest.approx(7)  # 3 of the 10 spoil overnight
-    assert "In the test period, the base-stock rule wins" in output
+    assert "95% intervals" in output and "test period" in output
     assert trained == {path: path.stat().st_mtime_ns for path in plain.rglob("policy.npz")}
 
     kept = files(plain)
@@ -103,14 +106,29 @@ def test_asking_again_keeps_the_training_and_orders_from_the_stock_on_hand(plain
     assert files(plain) == kept
 
 
-@pytest.mark.parametrize("winner, name", [(0, "RS-SAC"), (1, "SAC"), (2, "the base-stock rule")])
-def test_verdict_names_the_winner_whoever_it_is(winner, name):
-    rows = {
-        "policy": ["rs", "sac", "base-stock"],
-        "period": "test",
-        "profit": np.eye(3)[winner] - 5,
-    }
-    assert f", {name} wins: it earned 1.00 more" in backtest.verdict(pd.DataFrame(rows))
+def test_backtest_stopped_by_any_signal_at_any_stage_finishes_with_the_same_results(plain):
+    words = ["-m", "rs_tools.backtest", f"{plain}.csv", "--column", "value", "--out", "out"]
+    words += ["--betas", 0.1, 0.5, "--total-timesteps", 120, "--no-compile"]
+    for stage, number, send in [
+        ("runs/*/config.json", signal.SIGTERM, os.kill),
+        ("runs/sac*.log", signal.SIGKILL, os.kill),  # whose trainers live on
+        ("runs/*_final/config.json", signal.SIGINT, os.killpg),
+    ]:
+        process = start(*words, start_new_session=True, stdout=subprocess.DEVNULL)
+        wait_until(lambda stage=stage: any(Path("out").glob(stage)))
+        send(process.pid, number)
+        assert process.wait(60) != 0
+    python(*words)
+    assert files("out") == files(plain)
+
+
+def test_folder_of_version_0_2_keeps_its_results():
+    shutil.copytree(ROOT / "tests/stored/format2-backtest", "out")
+    before = {name: table(Path("out"), name) for name in ("summary", "ledger", "next_order")}
+    source = traces.Source(Path("out/series.csv"), "value")
+    backtest.main(backtest.Backtest(source, Path("out"), betas=(0.1,), total_timesteps=100))
+    for name, saved in before.items():
+        pd.testing.assert_frame_equal(table(Path("out"), name), saved, rtol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -29,3 +29,18 @@ def test_rule_finds_the_newsvendors_quantile():
     demand = np.random.default_rng(0).uniform(0, 100, 700)
     shop = {"price": 4, "unit_cost": 1, "lost_sale_cost": 0, "spoilage": 1}
     assert fitted_book(demand, **shop).order[-140:].mean() == pytest.approx(75, rel=0.07)
+
+
+@pytest.mark.parametrize("lead_time, spoilage", [(0, 0.3), (0, 0.02), (2, 0.02)])
+def test_on_intermittent_demand_no_fixed_level_beats_the_fitted_rule(lead_time, spoilage):
+    rng = np.random.default_rng(lead_time)
+    demand = rng.poisson(3, 150) * (rng.random(150) < 0.25)
+    fitted = fitted_book(demand, lead_time=lead_time, spoilage=spoilage).profit[:120].sum()
+    task = envs.Inventory("series.csv", "all", lead_time=lead_time, spoilage=spoilage)
+    for level in np.arange(0, 12, 0.5) / task.unit:
+
+        def order_up_to(_, level=level):
+            left = (1 - spoilage) * max(task.stock - task.context, 0)
+            return np.array([max(level - left - sum(task.under_way), 0)])
+
+        assert fitted >= ledger.keep(task, order_up_to, 120).profit.sum() - 1e-4

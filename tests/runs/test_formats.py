@@ -22,7 +22,7 @@ from rs_tools.runs import formats
 from rs_tools.runs.folder import read_config
 
 STORED = ROOT / "tests" / "stored"
-RUNS = sorted(path.parent for path in STORED.glob("*/*/config.json"))
+RUNS = sorted(path.parent for path in STORED.glob("format?/*/config.json"))
 
 
 @pytest.fixture(params=RUNS, ids=lambda path: str(path.relative_to(STORED)))

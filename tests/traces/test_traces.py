@@ -1,4 +1,4 @@
-"""The reader of users' files: rs_tools/traces.py, with sheet.py and fields.py behind it."""
+"""The reader of users' files, from the bytes to the clean series."""
 
 import csv
 import io
@@ -8,20 +8,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from support import python
+from support import read_file as read
 
 import envs_context as envs
-from rs_tools.traces import series as traces
 from rs_tools.traces import sheet
 
 DATES = ["%Y-%m-%d", "%Y/%m/%d", "%Y%m%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y"]
 DATES += ["%-m/%-d/%y", "%d-%b-%y", "%B %-d, %Y", "%A, %d %B %Y", "%a %d/%m/%Y", "%d-%m-%Y %H:%M"]
 DATES += ["%Y-%m-%dT%H:%M:%S+02:00", "%-m/%-d/%Y %-I:%M %p"]
 MARKS = [(".", ""), (",", ""), (".", ","), (",", "."), (",", "\xa0"), (".", "'")]
-
-
-def read(text, column="sales", kind="demand", **options):
-    Path("in.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return traces.read(traces.Source(Path("in.csv"), column, **options), kind)
 
 
 def resaved(dates, values, rng):
@@ -71,6 +66,8 @@ def test_shipped_series_read_the_same_however_they_are_saved(name):
         ('a,sales\nx,"1,234"\ny,987\n', {"decimal": "comma"}, [1.234, 987]),
         ("date,sales\n45294,1\n45292,2\n", {}, [2, np.nan, 1]),
         ("item,sales\nMarzipan 100,1\nDecaf 250,2\n", {}, [1, 2]),
+        ("time,sales\nday,kg\n1,10\n2,12\n", {}, [10, 12]),
+        ("date,sales\n2024-05-01,10\n2024-05-01,-2\n2024-05-02,7\n", {}, [8, 7]),
         ("shop,sales\na,1\nb,2\nTotal,3\n", {}, [1, 2]),
         ("day,sales\n3,1\n1,2\n1,2\n", {"time_column": "Day"}, [4, np.nan, 1]),
         ("date,sales\nsoon,1\nlater,2\n", {"time_column": "none"}, [1, 2]),
@@ -120,9 +117,81 @@ def test_a_speed_log_keeps_every_row_with_its_time(text, times):
     assert rows == ["time,value", *(f"{time},{v}" for v, time in enumerate(times, 1))]
 
 
-def test_a_break_in_a_speed_log_is_reported_and_a_repeated_time_refused():
-    trace = read("secs,v\n0,1\n1,1\n2,1\n9,1\n10,1\n", "v", "speed")
-    assert "Missing samples: 1, from 3" in trace.summary and trace.values.isna().sum() == 1
+def speed_log(*stretches):
+    """Stretches of one row a second, each as (first second, rows, speed)."""
+    start = pd.Timestamp("2024-05-01 08:00")
+    rows = ((first + k, speed) for first, count, speed in stretches for k in range(count))
+    return "at,v\n" + "".join(f"{start + pd.Timedelta(seconds=t)},{v}\n" for t, v in rows)
+
+
+def test_dropout_is_counted_in_seconds_and_each_is_filled():
+    log = read(speed_log((0, 10, 30), (20, 10, 30)), "v", "speed", gaps="zero")
+    assert "Missing seconds: 10, from 2024-05-01 08:00:10." in log.summary
+    assert log.values.tolist() == [30] * 10 + [0] * 10 + [30] * 10
+
+
+def test_long_break_ends_a_trip_and_no_episode_spans_it():
+    log = read(speed_log((0, 60, 10), (3600, 60, 20)), "v", "speed", gaps="zero")
+    assert "Missing seconds: 0. Trips: 2; the first break is 59 minutes" in log.summary
+    Path("trips.csv").write_text(log.csv())
+    env, seen = envs.make_env("Hopper-acc", {"series": "trips.csv"}), set()
+    task = env.unwrapped
+    task.robot.step = lambda _: (np.zeros(11), 0, False, False, {"x_velocity": 0})
+    for seed in range(30):
+        speeds = {x.observation[-1].round(6) for x in envs.play(env, lambda _: np.zeros(3), seed)}
+        assert len(speeds) == 1
+        seen |= speeds
+    assert seen == {1, 2}
+
+
+LONG = "date,product,sales\n" + "".join(
+    f"2024-01-{day:02},{product},{day}\n"
+    for day in range(1, 21)
+    for product, days in {"Bread": range(21), "Buns": range(6), "Pie": (8, 15)}.items()
+    if day in days
+)
+
+
+@pytest.mark.parametrize(
+    "product, values",
+    [("Buns", [1, 2, 3, 4, 5] + [0] * 15), ("Pie", [8, 0, 0, 0, 0, 0, 0, 15, 0, 0, 0, 0, 0])],
+)
+def test_product_runs_from_its_launch_to_the_files_end_in_the_files_periods(product, values):
+    series = read(LONG, where=(f"product={product}",), gaps="zero")
+    assert series.values.tolist() == values and f"days: {values.count(0)}," in series.summary
+
+
+TILL = "Till 2\nDate,Time,Item\n" + "".join(
+    f"2024-05-0{day},09:10:00,{item}\n"
+    for day, items in {1: "RRT", 2: "T", 4: "RRR", 5: "T"}.items()
+    for item in items
+)
+
+
+def test_count_is_a_days_rows_and_a_day_without_any_is_a_gap():
+    counts = read(TILL, None, count=True, where=("Item=R",)).values
+    np.testing.assert_array_equal(counts, [2, 0, np.nan, 3, 0])
+    assert read(TILL, None, count=True, gaps="zero").values.tolist() == [3, 1, 0, 3, 1]
+    for column, count in (("Item", True), (None, False)):
+        with pytest.raises(envs.RunError, match="either --column or --count"):
+            read(TILL, column, count=count)
+
+
+@pytest.mark.parametrize(
+    "name, saved, given",
+    [("Pâté", "cp1252", None), ("Żytni", "cp1250", "cp1250"), ("食パン", "shift_jis", "shift_jis")],
+)
+def test_short_file_with_accents_in_an_old_encoding(name, saved, given):
+    text = f"item;sales\n{name};1\n{name};2\n".encode(saved)
+    assert read(text, where=(f"item={name}",), encoding=given).values.tolist() == [1, 2]
+    with pytest.raises(envs.RunError, match="not in --encoding nonsense"):
+        read(text, encoding="nonsense")
+    if given == "cp1250":  # which is also valid as cp1252
+        with pytest.raises(envs.RunError, match="--encoding"):
+            read(text, where=(f"item={name}",))
+
+
+def test_repeated_time_in_a_speed_log_is_refused():
     with pytest.raises(envs.RunError, match=r"row 3.*repeats a time"):
         read("secs,v\n0,1\n0,2\n", "v", "speed")
 
@@ -152,6 +221,8 @@ def test_a_clean_file_reads_as_itself(text):
         ("a;sales\nx;1,5\ny;2,5\nz;3.5\n", r"row 4.*'3.5'.*decimal comma"),
         ("Title\n\na,sales\nx,1\n\ny,12 kg\n", r"row 6.*'12 kg' is not a number"),
         ("a,sales\nx,1\ny,-3\n", r"row 3.*'-3' is negative"),
+        ("d,sales\n2024-05-01,1\n2024-05-02,-2\n", r"2024-05-02 is negative \(-2\) after refunds"),
+        ("Product,W0,W1,W2\nsales,4,6,5\nreturns,1,0,2\n", "lies on its side"),
         ("a,sales\nx,1\ny,inf\n", r"row 3.*'inf'"),
         ("a,sales\nx,1\ny,1e999\n", r"row 3.*limit"),
         ("a,sales\nx,1\ny,1,234\n", r"row 3, 'y,1,234', has 3 fields"),
