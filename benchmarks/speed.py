@@ -4,13 +4,14 @@
     python benchmarks/speed.py throughput   # steps a second at equal work
     python benchmarks/speed.py quality      # final returns
     python benchmarks/speed.py endurance    # speed and memory over a long run
-    python benchmarks/speed.py waits        # starting, resuming, evaluating, sweeping and reporting
+    python benchmarks/speed.py waits        # starting, evaluating, sweeping, reporting and reading
 
 Each writes its raw rows under results/speed/, and `python benchmarks/summary.py` makes the tables.
 """
 
 import itertools
 import json
+import os
 import queue
 import shutil
 import subprocess
@@ -158,19 +159,13 @@ def matrix_limit(cores: list[int], size: int) -> float:
     return float(subprocess.check_output([*command, str(size), str(len(cores))], cwd=ROOT))
 
 
-def throughput(rounds: int = 5) -> None:
+def throughput(rounds: int = 3) -> None:
     """Each program in turn on the same cores, round after round, so that ratios pair up in time."""
     targets = [
         ("Hopper-v5", 128, [0], ["ours", "sbx", "sb3", "limit"]),
-        ("Hopper-v5", 256, [0], ["ours", "sbx", "limit"]),
-        ("Hopper-v5", 256, [0, 1], ["ours", "sbx", "limit"]),
         ("Hopper-acc", None, [0], ["ours", "rs"]),
     ]
-    timed_once = [
-        ("Hopper-acc", None, [0], ["dr", "pr", "sc", "eager"]),
-        ("Ant-cross", None, [0], ["ours", "rs"]),
-        ("Humanoid-v5", 128, [0], ["ours", "sbx"]),
-    ]
+    timed_once = [("Hopper-acc", None, [0], ["dr", "pr", "sc", "eager"])]
     rows = []
     heats = [*itertools.product(range(rounds), targets), *((rounds - 1, c) for c in timed_once)]
     for number, (env_id, size, cores, programs) in heats:
@@ -188,10 +183,10 @@ def throughput(rounds: int = 5) -> None:
     save(f"throughput/{CPU}", rows)
 
 
-def copy_a_thousand_times(run_dir: Path, out: Path) -> None:
-    """4 tasks x 5 methods x 10 discounts x 5 seeds, with logs five times as long as the run's."""
+def copy_many_times(run_dir: Path, out: Path, runs: int) -> None:
+    """4 tasks x 5 methods x some discounts x 5 seeds, with logs five times as long as the run's."""
     config = json.loads((run_dir / "config.json").read_text())
-    cases = itertools.product(range(4), METHODS, range(10), range(5))
+    cases = itertools.product(range(4), METHODS, range(runs // 100), range(5))
     for index, (task, method, discount, seed) in enumerate(cases):
         copy = shutil.copytree(run_dir, out / str(index), ignore=shutil.ignore_patterns("*.pt"))
         args = {"env_kwargs": {"mu": task}, "gamma": 1 - discount / 100, "seed": seed}
@@ -200,63 +195,58 @@ def copy_a_thousand_times(run_dir: Path, out: Path) -> None:
         (copy / "metrics.jsonl").write_text((run_dir / "metrics.jsonl").read_text() * 5)
 
 
-def write_a_million_rows(path: Path) -> str:
-    """A till's export with day-first times and decimal commas, in which no two cells are alike."""
-    times = pd.date_range("2020-01-01", periods=10**6, freq="min").strftime("%d.%m.%Y %H:%M")
-    table = pd.DataFrame({"Time": times, "Product": "Brötchen", "Units": range(10**6)})
-    table.assign(Units=table.Units / 100).to_csv(
-        path, sep=";", decimal=",", encoding="cp1252", index=False
-    )
+def write_rows(path: Path, count: int) -> str:
+    """A till's export with day-first times and decimal commas, in which no two fields are alike."""
+    times = pd.date_range("2000-01-01", periods=count, freq="min")
+    days, clocks = times[::1440].strftime("%d.%m.%Y"), times[:1440].strftime("%H:%M")
+    with path.open("w", encoding="cp1252") as file:
+        file.write("Time;Product;Units\n")
+        for k, (day, clock) in zip(range(count), itertools.product(days, clocks), strict=False):
+            file.write(f"{day} {clock};Brötchen;{k // 100},{k % 100:02}\n")
     return str(path)
 
 
-def waits(rounds: int = 3) -> None:
-    """Whole commands, each after one run that fills the compile cache."""
+def waits() -> None:
+    """Whole commands on one core, with a warm compile cache."""
     rows = []
 
-    def clock(name: str, *words: str, cores: str = "0") -> None:
-        start = time.perf_counter()
-        command = ["taskset", "-c", cores, sys.executable, *words]
-        subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
-        rows.append({"command": name, "seconds": round(time.perf_counter() - start, 2)})
+    def clock(name: str, *words: object) -> None:
+        start, command = time.perf_counter(), ["taskset", "-c", "0", sys.executable, *words]
+        process = subprocess.Popen([*map(str, command)], cwd=ROOT, stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        assert status == 0, name
+        seconds = round(time.perf_counter() - start, 1)
+        rows.append({"command": name, "seconds": seconds, "MB": usage.ru_maxrss // 1000})
         print(rows[-1], flush=True)
 
-    def train(steps: int, **flags: Any) -> list[str]:
-        return trainers.command("rs", {"total_timesteps": steps, "eval_episodes": 0} | flags)[1:]
+    def train(steps: int, run_dir: Path, **flags: Any) -> list[str]:
+        flags = {"total_timesteps": steps, "run_dir": run_dir, "eval_episodes": 0} | flags
+        return trainers.command("rs", flags)[1:]
 
-    with tempfile.TemporaryDirectory() as scratch:
-        log = write_a_million_rows(Path(scratch, "log.csv"))
-        full = {
-            "env_id": "HalfCheetah-acc",
-            "run_dir": f"{scratch}/full",
-            "checkpoint_every": 10**6,
-        }
-        clock("set-up", *train(10**6, **full, learning_starts=2 * 10**6))
-        clock("set-up", *train(30_000, run_dir=f"{scratch}/hopper", eval_episodes=10))
-        for number in range(rounds):
-            clock("--help", "rs_sac_continuous.py", "--help")
-            first = train(Args.learning_starts, run_dir=f"{scratch}/{number}")
-            clock("start, first gradient step, save and exit", *first)
-            clock("resume and save a full buffer of 1,000,000", *train(10**6, **full, resume=True))
-            clock(
-                "evaluate Hopper-acc's validation grid",
-                "-m",
-                "rs_tools.evaluate",
-                f"{scratch}/hopper",
-            )
-            tabular = ["tabular_robust_vi.py", "--plot", f"{scratch}/plot.png"]
-            clock("tabular script", *tabular)
-            clock("read a log of 1,000,000 rows", "-m", "rs_tools.traces", log, "--column", "units")
-        large = ["--states", "200", "--contexts", "50", "--actions", "10"]
-        clock("tabular script, 200 x 50 x 10", *tabular, *large)
-        copy_a_thousand_times(Path(scratch, "hopper"), Path(scratch, "many"))
-        report = ["-m", "rs_tools.report", f"{scratch}/many", "--out", f"{scratch}/report"]
-        clock("report over 1,000 runs", *report)
-        sweep = ["-m", "rs_tools.sweep", "--env-ids", "Hopper-acc", "--algos", "rs"]
-        sweep += ["--seeds", "1", "2", "--total-timesteps", "20000", "--eval-episodes", "1"]
-        for jobs in "12":
-            where = ["--jobs", jobs, "--out", f"{scratch}/sweep{jobs}"]
-            clock(f"sweep of two runs, {jobs} at a time", *sweep, *where, cores="0,1")
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        # A cheetah without training plays every episode to its end, as a good policy does.
+        run, task = scratch / "run", {"env_id": "HalfCheetah-acc", "learning_starts": 10**6}
+        clock("set-up", *train(20_000, run, **task, eval_episodes=10))
+        clock("set-up", *train(Args.learning_starts, scratch / "warm"))
+        clock("--help", "rs_sac_continuous.py", "--help")
+        clock("start, first update, save and exit", *train(Args.learning_starts, scratch / "new"))
+        clock("evaluate HalfCheetah-acc's validation grid", "-m", "rs_tools.evaluate", run)
+        for count in (500, 2000):
+            out = scratch / f"sweep{count}"
+            sweep = ["--env-ids", "HalfCheetah-acc", "--algos", "rs", "--seeds", *range(count)]
+            for seed in range(count):
+                copy = out / f"HalfCheetah-acc/rs-sac/seed{seed}"
+                shutil.copytree(run, copy, ignore=shutil.ignore_patterns("*.pt", "*.npz"))
+            start = ["-m", "rs_tools.sweep", *sweep, "--out", out]
+            clock(f"start of a sweep with {count:,} finished runs", *start)
+            copy_many_times(run, many := scratch / f"many{count}", count)
+            report = ["-m", "rs_tools.report", many, "--out", scratch / f"report{count}"]
+            clock(f"report on {count:,} runs", *report)
+        for count in (10**6, 10**7):
+            log = write_rows(scratch / "log.csv", count)
+            clock(f"read {count:,} rows", "-m", "rs_tools.traces", log, "--column", "units")
+        clock("tabular script", "tabular_robust_vi.py", "--plot", scratch / "plot.png")
     save("waits", (row for row in rows if row["command"] != "set-up"))
 
 

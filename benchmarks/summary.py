@@ -81,8 +81,7 @@ def endurance() -> pd.DataFrame:
 
 
 def waits() -> pd.DataFrame:
-    commands = pd.read_csv(RESULTS / "waits.csv").groupby("command", sort=False)
-    return commands.seconds.agg(spread, 1).reset_index()
+    return pd.read_csv(RESULTS / "waits.csv")
 
 
 if __name__ == "__main__":

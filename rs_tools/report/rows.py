@@ -23,7 +23,7 @@ from rs_tools.sweep.trainers import ALGOS, method_name
 # Runs that differ in any other flag are never pooled, nor are those of different scripts.
 NOT_SETTINGS = run_folder.BOOKKEEPING | {"env_id", "env_kwargs", "seed", "exp_name"}
 METHODS = [method_name(algo) for algo in ALGOS]
-EVALUATED = ("average", "nominal", "worst")
+EVALUATED = ("nominal", "average", "worst")
 GRIDS = ("nominal", "validation", "test", "shocks", "custom")
 COLUMNS = {
     "runs": ["run", "status", "env_id", "env_kwargs", "method", "seed", "settings"],
@@ -77,14 +77,14 @@ def read_table(path: Path, columns: list[str]) -> pd.DataFrame:
 def learning_curve(run_dir: Path, args: dict[str, Any]) -> list[dict[str, float]]:
     """Points of the mean training return, and with --eval-every, of the evaluations."""
     total = args["total_timesteps"]
-    steps, returns = np.reshape(run_folder.logged(run_dir, "charts/episodic_return"), (-1, 2)).T
+    steps, returns = run_folder.logged(run_dir, "charts/episodic_return").T
     kept = steps <= total  # an extension that failed before it saved leaves later rows
     stretch = np.ceil(50 * steps[kept] / total).astype(int)
     counts, sums = np.bincount(stretch), np.bincount(stretch, returns[kept])
     points = [{"step": k * total // 50, "return": sums[k] / n} for k, n in enumerate(counts) if n]
     if args["eval_every"]:
         rows = run_folder.logged(run_dir, *(f"eval/{name}_return" for name in EVALUATED))
-        latest = {step: dict(zip(EVALUATED, row, strict=True)) for step, *row in rows}
+        latest = {int(step): dict(zip(EVALUATED, row, strict=True)) for step, *row in rows}
         points += [{"step": step} | scores for step, scores in latest.items() if step <= total]
     return points
 

@@ -106,7 +106,7 @@ def columns(name: str, estimate: stats.Estimate) -> dict[str, float]:
 
 def summarise(runs: pd.DataFrame) -> pd.DataFrame:
     """A row for each task and variant, with each score's estimate and the gain over SAC."""
-    table = []
+    table, plain = [], runs[runs.method == "sac"]
     for (task, variant), group in runs.groupby(["task", "variant"], sort=False):
         row = {
             "task": task,
@@ -116,7 +116,7 @@ def summarise(runs: pd.DataFrame) -> pd.DataFrame:
         }
         for score in [*SCORES, *(name for name in runs if name.startswith(OUTCOME))]:
             row |= columns(score, stats.mean(group[score]))
-        sac, gain = baseline_for(group, runs), stats.Estimate(math.nan)
+        sac, gain = baseline_for(group, plain), stats.Estimate(math.nan)
         if len(sac) and row["method"] != "sac":
             gain = stats.gain(group.average, sac.average)
         row |= columns("gain", gain) | {"versus": sac.variant.iloc[0] if len(sac) else ""}

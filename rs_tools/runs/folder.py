@@ -2,8 +2,10 @@
 
 import ast
 import functools
+import itertools
 import json
 import os
+import re
 import zlib
 from pathlib import Path
 from typing import Any
@@ -91,14 +93,14 @@ def script_of(run_dir: Path) -> Path | None:
     return next(run_dir.glob("*.py"), None)
 
 
-def logged(run_dir: Path, *names: str) -> list[list[float]]:
-    """The step and these metrics, from each row of the log that has the first of them."""
-    path, mark = run_dir / "metrics.jsonl", f'"{names[0]}"'
-    lines = [line for line in path.read_text().splitlines() if mark in line]
+def logged(run_dir: Path, *names: str) -> np.ndarray:
+    """The step and these metrics, from each row of the log that starts with them."""
+    path, keys = run_dir / "metrics.jsonl", ("global_step", *names)
+    pattern = ", ".join(f'"{key}": ([^,}}\n]+)' for key in keys) + "[,}]"  # faster than JSON
+    found = re.findall(pattern.encode(), path.read_bytes())
     try:
-        rows = json.loads(f"[{','.join(lines)}]")
-        return [[row[name] for name in ("global_step", *names)] for row in rows]
-    except (ValueError, KeyError) as error:
+        return np.fromiter(map(float, itertools.chain(*found)), float).reshape(-1, len(keys))
+    except ValueError as error:
         raise RunError(f"{path} is damaged") from error
 
 

@@ -135,10 +135,11 @@ def read_times(rows: Rows, sheet: Sheet, source: Source, kind: Kind) -> pd.Serie
     usual: times.Unit = "periods" if kind == "demand" else "seconds"
     unit = unit or times.count_unit(column, counts, rows.time_label, usual)
     require(unit in (usual, *times.SECONDS), f"--time-unit {unit} does not fit {column.name!r}")
-    if kind == "speed":
-        return (counts * times.SECONDS[unit]).round(3 if unit == "spreadsheet-days" else 6)
+    if kind == "speed" and unit != "spreadsheet-days":
+        return (counts * times.SECONDS[unit]).round(6)
     if unit != "periods":
-        return times.as_dates(column, counts, unit)
+        moments = times.moments(column, counts, unit)
+        return moments if kind == "speed" else moments.dt.normalize()
     refuse(column, counts % 1 != 0, f"is not a date: {advice}")
     if not (source.time_column or counts[own.index].is_monotonic_decreasing):  # as weekdays do
         refuse(own, counts[own.index].diff() < 0, f"is not a date, and counts backwards: {advice}")

@@ -29,6 +29,7 @@ class Sheet:
         require(path.is_file(), "there is no such file")
         limit = f"it is past the limit of {MAX_BYTES // 10**6} MB"
         require(path.stat().st_size <= MAX_BYTES, limit)
+        require(path.stat().st_size, "it is empty")
         given, usual = [encoding] if encoding else [], ["utf-8", "cp1252"]
         decoded = UnicodeDammit(path.read_bytes(), given, user_encodings=usual)
         self.text = text = decoded.unicode_markup or ""

@@ -117,9 +117,9 @@ def count_unit(column: pd.Series, counts: pd.Series, label: str, usual: Unit) ->
     return usual
 
 
-def as_dates(column: pd.Series, counts: pd.Series, unit: Unit) -> pd.Series:
-    """The days that a spreadsheet's numbers stand for, or those of a time since 1970."""
+def moments(column: pd.Series, counts: pd.Series, unit: Unit) -> pd.Series:
+    """The dates and times that a spreadsheet's numbers stand for, or those of a time since 1970."""
     origin = np.datetime64("1899-12-30" if unit == "spreadsheet-days" else "1970-01-01")
-    count = np.floor(counts * SECONDS[unit] / 86_400)
-    refuse(column, ~count.between(0, 100_000), f"is not a date in {unit}")
-    return origin + pd.to_timedelta(count, "D")
+    seconds = counts * SECONDS[unit]
+    refuse(column, ~seconds.between(0, 9e9), f"is not a date in {unit}")
+    return origin + (1000 * seconds).round().astype(int).astype("timedelta64[ms]")

@@ -80,7 +80,8 @@ def test_demand_by_other_counts_of_time(times, name, unit, summary):
 )
 def test_speed_log_lasts_as_long_as_it_did_and_any_doubt_is_named(times, name, unit, seconds):
     index = read(table(times, name), kind="speed", time_unit=unit).values.index
-    assert index[-1] - index[0] == pytest.approx(seconds, abs=1e-5) and len(index) == len(times)
+    second = pd.Timedelta(seconds=1) if isinstance(index, pd.DatetimeIndex) else 1
+    assert (index[-1] - index[0]) / second == pytest.approx(seconds) and len(index) == len(times)
     if unit:
         with pytest.raises(envs.RunError, match=f"--time-unit.*{unit}"):
             read(table(times, name), kind="speed")
