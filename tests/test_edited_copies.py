@@ -25,8 +25,8 @@ def edited(monkeypatch):
 
     def train_copy(old, new, run_dir="run", **settings):
         assert SOURCE.count(old) == 1
-        Path("mine.py").write_text(SOURCE.replace(old, new))
-        spec = importlib.util.spec_from_file_location("mine", "mine.py")
+        Path("rs_sac_continuous.py").write_text(SOURCE.replace(old, new))
+        spec = importlib.util.spec_from_file_location("mine", "rs_sac_continuous.py")
         monkeypatch.setitem(sys.modules, "mine", mine := importlib.util.module_from_spec(spec))
         spec.loader.exec_module(mine)
         torch.compiler.reset()

@@ -33,7 +33,14 @@ def shared_parts(text):
 def drift(one, other):
     one, other = shared_parts(one), shared_parts(other)
     names = (one.keys() & other.keys()) - {"Args"}
-    assert {"train", "critic_gradients", "Agent", "Run", "FORMAT", "shared settings"} <= names
+    assert {
+        "train",
+        "critic_gradients",
+        "Agent",
+        "Run",
+        "SCRIPT, FORMAT",
+        "shared settings",
+    } <= names
     diffs = (difflib.unified_diff(one[n], other[n], n, n, lineterm="") for n in sorted(names))
     return "\n".join(line for diff in diffs for line in diff)
 

@@ -77,9 +77,9 @@ def best_cover(rule: BaseStock, days: int, ladder: Iterable[float]) -> tuple[flo
     rungs = list(ladder)
     at = int(np.argmin([loss(cover) for cover in rungs]))
     bounds = rungs[max(at - 1, 0)], rungs[min(at + 1, len(rungs) - 1)]
-    options = {"xatol": 0.01 if rule.level_rate else 1e-6}
-    near = minimize_scalar(loss, bounds=bounds, options=options)
-    return -loss(min(rungs[at], near.x, key=loss)), rule
+    # Rounding keeps the search on one path in any units of demand and money.
+    near = minimize_scalar(lambda x: loss(round(x, 3)), bounds=bounds, options={"xatol": 0.005})
+    return -loss(min(rungs[at], round(near.x, 3), key=loss)), rule
 
 
 def fit(task: Inventory, days: int) -> BaseStock:

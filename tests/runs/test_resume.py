@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box
+from own_tasks import Kettle
 from support import (
     METHODS,
     SMALL,
@@ -30,6 +31,7 @@ from support import (
 from toy_tasks import Chase
 
 from envs_context import RunError
+from rs_tools import evaluate
 
 TRAINER = ("-m", "rs_sac_continuous")
 RESUME = (*TRAINER, "--resume", "--run-dir", "run")
@@ -164,7 +166,7 @@ def test_resume_that_fails_leaves_the_results_as_they_were(monkeypatch):
     [
         ("action_space", Box(-2.0, 2.0, (1,), np.float64), "action bounds changed"),
         ("context_space", Box(-1.0, 3.0, (1,), np.float64), "context set changed"),
-        ("observation_space", Box(-1.0, 1.0, (3,), np.float64), "observations changed"),
+        ("context_keys", [0], "context_keys changed"),
         ("gain", 2.0, "rewards or data have changed"),
         ("mean", np.array([0.1]), "dynamics, rewards or data have changed"),
     ],
@@ -176,6 +178,18 @@ def test_resuming_on_an_edited_task_is_refused_and_changes_nothing(name, value, 
     with pytest.raises(RunError, match=cause) as caught:
         train(resume=True, total_timesteps=200, eval_episodes=1)
     assert files("run") == before and "\n" not in str(caught.value)
+
+
+def test_task_with_more_observations_is_refused_by_resume_and_by_evaluate(monkeypatch):
+    train(env_id="own_tasks:Kettle", eval_episodes=1)
+    before = files("run")
+    monkeypatch.setattr(Kettle, "observation_space", Box(-np.inf, np.inf, (3,), np.float64))
+    monkeypatch.setattr(Kettle, "see", lambda task: np.array([0, task.heat, task.cooling]))
+    with pytest.raises(RunError, match=r"observations changed .+ from 2 to 3"):
+        train(env_id="own_tasks:Kettle", resume=True, total_timesteps=200)
+    with pytest.raises(RunError, match="number of observations changed"):
+        evaluate.main(Path("run"))
+    assert files("run") == before
 
 
 def flip_a_weight(data):
