@@ -70,7 +70,7 @@ def test_time_limit_bootstraps_and_no_transition_spans_a_reset(terminates):
     assert torch.equal(terminated.bool(), (next_count == 3) & terminates)
 
 
-def test_end_of_a_demand_trace_bootstraps():
+def test_end_of_a_demand_series_bootstraps():
     train(env_id="Inventory", env_kwargs={"days": 5})
     assert len(log_rows("run")) == 32 and not checkpoint("run")["buffer"][:, 14].any()
 

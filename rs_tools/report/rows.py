@@ -90,7 +90,8 @@ def learning_curve(run_dir: Path, args: dict[str, Any]) -> list[dict[str, float]
 
 
 def describe_run(run_dir: Path, config: dict[str, Any]) -> dict[str, Any]:
-    args, method, script = config["args"], config["method"], run_folder.script_of(run_dir)
+    args, method = config["args"], config["method"]
+    script = run_folder.script_of(run_dir, method)
     settings = {name: value for name, value in args.items() if name not in NOT_SETTINGS}
     if not script or script.stem in ("rs_sac_continuous", "sac_baselines"):
         others = ("algo", *(f"{algo}_" for algo in ALGOS[2:] if method_name(algo) != method))

@@ -88,9 +88,10 @@ def fingerprint(source: bytes) -> str:
     return f"{zlib.crc32(ast.unparse(tree).encode()):08x}"
 
 
-def script_of(run_dir: Path) -> Path | None:
+def script_of(run_dir: Path, method: str) -> Path | None:
     """The copy of the script that began the run. Format 2 has none."""
-    return next(run_dir.glob("*.py"), None)
+    paths = (run_dir / f"{name}.py" for name in (method, "rs_sac_continuous", "sac_baselines"))
+    return next((path for path in paths if path.exists()), None)
 
 
 def logged(run_dir: Path, *names: str) -> np.ndarray:

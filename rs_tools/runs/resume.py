@@ -50,7 +50,7 @@ def check(args: Any, env: gym.Env) -> str:
         value, flag = getattr(args, name), "--" + name.replace("_", "-")
         same = name in MAY_CHANGE or json.loads(json.dumps(value)) == saved
         require(same, f"cannot resume with {flag} {value}: the run has {saved}")
-    ours = config["method"] == args.method or not folder.script_of(run_dir)
+    ours = config["method"] == args.method or not folder.script_of(run_dir, config["method"])
     require(ours, f"{run_dir} holds a {config['method']} run: resume it with the same script")
     by_policy = folder.saved_policy(run_dir)[1] if (run_dir / "policy.npz").exists() else {}
     folder.check_task(run_dir, env, config["task"] or by_policy)  # format 2 has only the policy's

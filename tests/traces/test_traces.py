@@ -237,7 +237,7 @@ def test_a_clean_file_reads_as_itself(text):
         (b"PK\x03\x04\x14\x00\x00\x00\x81\x8d", "save it as CSV"),
     ],
 )
-def test_a_fault_is_named_with_its_row_and_cell(text, cause):
+def test_a_fault_is_named_with_its_row_and_field(text, cause):
     with pytest.raises(envs.RunError, match="^in.csv: .*" + cause):
         read(text)
 
