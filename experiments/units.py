@@ -21,7 +21,7 @@ ROWS = ROOT / "results/units.csv"
 FLAGS = {"env_id": "toy_tasks:Chase", "beta": 0.25, "context_radius": 1, "eval_episodes": 0}
 FLAGS |= {"total_timesteps": 40_000, "seed": 1001}
 OPTIMUM = [0.35, -0.29]  # for each dimension of the context
-CASES = [(1, 1e-4, 0), (1, 1e4, 0), (2, 1e-4, 0), (2, 1e4, 0), (2, 1, 26)]  # size, gain, offset
+CASES = [(1, 1e-4, 0), (1, 1e4, 0), (2, 1e-4, 0), (2, 1e4, 0), (2, 1, 28)]  # size, gain, offset
 
 
 def error(size: int, gain: float, offset: float) -> float:
