@@ -32,12 +32,14 @@ PAPERS_MARGINS = {"HalfCheetah-acc": "+10.0", "Hopper-acc": "+2.8", "Ant-cross":
 
 
 def scores(stage: Stage) -> pd.DataFrame:
-    """The stage's runs, each with its `falls` on the grid (%) and its nominal `distance`."""
+    """The stage's runs, each with `falls` on the grid (%), nominal `distance` and the car's."""
     runs, episodes = stage.scores(), stage.rows().episodes
     nominal = episodes.grid == "nominal"
     falls = 100 * episodes[~nominal].groupby("run").fall.mean()
     distance = episodes[nominal].groupby("run").distance.mean()
-    return runs.assign(falls=runs.run.map(falls), distance=runs.run.map(distance))
+    lead = episodes[nominal].groupby("run").lead_distance.mean()
+    found = {"falls": falls, "distance": distance, "lead": lead}
+    return runs.assign(**{name: runs.run.map(values) for name, values in found.items()})
 
 
 def whole(runs: pd.DataFrame) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from stages import Flags, Stage, Variant, seed_returns, show
 
 from rs_tools import cli
 
-TASK, FOLLOWS = "Hopper-acc", 15  # metres in a nominal episode; the car covers about 20
+TASK, FOLLOWS = "Hopper-acc", 0.75  # of the car's distance, in nominal episodes
 SEEDS = (301, 302, 303, 304)
 DEFAULTS: Flags = {"early_updates": 20_000, "average_rate": 2e-4, "learning_starts": 10_000}
 DEFAULTS |= {"policy_lr": 3e-4, "policy_frequency": 2}
@@ -37,7 +37,7 @@ def main() -> None:
             line = {"Run": f"{variant.method.upper()}, {steps:,} steps", "Left out": name}
             line |= {"Each seed's return": seed_returns(own), "Mean": f"{own.average.mean():.0f}"}
             line |= {"Falls (%)": f"{own.falls.mean():.0f}"}
-            lines.append(line | {"Seeds that follow": str((own.distance >= FOLLOWS).sum())})
+            lines.append(line | {"Seeds that follow": str(sum(own.distance > FOLLOWS * own.lead))})
     show(pd.DataFrame(lines))
 
 

@@ -27,9 +27,7 @@ def last_fifth(runs: pd.DataFrame) -> float:
 
 
 def table() -> pd.DataFrame:
-    runs, episodes, lines = scores(RELIABILITY), RELIABILITY.rows().episodes, []
-    nominal = episodes[episodes.grid == "nominal"].groupby("run")
-    runs["lead"] = runs.run.map(nominal.lead_distance.mean())
+    runs, lines = scores(RELIABILITY), []
     for (env_id, algo), seeds in SEEDS.items():
         own = Variant(env_id, algo).among(runs)
         if own.empty:

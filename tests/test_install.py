@@ -20,11 +20,9 @@ def installed(tmp_path_factory):
     return {"PYTHONPATH": str(site)}
 
 
-def test_sweep_and_report_work_on_the_shipped_data(installed):
-    words = ["--env-ids", "Inventory", "--algos", "rs", "sac", "--seeds", "1", "--out", "runs"]
-    words += ["--total-timesteps", "120", "--settings", "compile=false", "learning-starts=100"]
-    python("-m", "rs_tools.sweep", *words, env=installed)
-    assert "Inventory (validation)" in python("-m", "rs_tools.report", "runs", env=installed)
+def test_shipped_data_is_installed_with_its_licence(installed):
+    settings = SMALL | {"env_id": "Inventory", "eval_episodes": 1}
+    assert "Return at" in python("-m", "rs_sac_continuous", *flags(**settings), env=installed)
     assert Path(installed["PYTHONPATH"], "context_data/LICENSE-ddop").exists()
 
 
@@ -49,3 +47,16 @@ def test_the_docs_example_of_an_own_task_runs_with_and_without_a_grid(installed)
     script = Path(installed["PYTHONPATH"], "rs_sac_continuous.py")  # so "." is not on the path
     python(script, *flags(**settings), env=installed)
     assert pd.read_csv("plain-run/evaluation.csv").grid.tolist() == ["nominal"]
+
+
+def test_the_docs_battery_is_checked_swept_and_reported_under_shocks(installed):
+    section = (ROOT / "docs/own-task.md").read_text().split("## A second example")[1]
+    code, commands = (re.search(f"```{x}\n(.*?)```", section, re.S)[1] for x in ("python", "bash"))
+    Path("battery.py").write_text(code)
+    shorter = {"1 2 3 4 5": "1", "20000": "120", "episodes 30": "episodes 1"}
+    shorter |= {"--settings": "--settings compile=false learning-starts=100"}
+    for long, short in shorter.items():
+        commands = commands.replace(long, short)
+    for command in commands.splitlines():
+        output = python(*shlex.split(command)[1:], env=installed)
+    assert "Return under shocks" in output and "dear_power" in output

@@ -71,7 +71,7 @@ def shock_returns(runs: pd.DataFrame, shocks: pd.DataFrame) -> Figure | None:
             axes.plot(line.shock_rate, line["return"], "o-", color=colour, label=label)
             band = line.shock_rate, line.return_low, line.return_high
             axes.fill_between(*band, color=colour, alpha=0.15, lw=0)
-        axes.set(title=f"{kind} shocks", xlabel="shocks in a step")
+        axes.set(title=f"{kind} shocks", xlabel="chance of a shock in a step")
     panels[0].set_ylabel("return")
     panels[0].legend()
     figure.suptitle(f"{runs.task.iloc[0]}: means and 95% intervals")
