@@ -42,7 +42,7 @@ def race() -> pd.DataFrame:
     """A run that never reaches the goal counts with its whole length, which flatters it."""
     rows = []
     for (cpu, env_id), runs in curves("race").groupby(["group", "env_id"]):
-        for goal in goals(str(env_id)):
+        for goal in goals(str(env_id)) if "ours" in set(runs.contender) else []:
             by_run = ["contender", "seed"]
             ends = runs[runs.recent >= goal].groupby(by_run).first().assign(reached=1)
             ends = ends.combine_first(runs.groupby(by_run).last().assign(reached=0))
@@ -85,5 +85,6 @@ def waits() -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    for table in (race, throughput, quality, endurance, waits):
+    optional = [endurance] if (RESULTS / "endurance.csv").exists() else []
+    for table in (race, throughput, quality, *optional, waits):
         print(f"\n{table.__name__}\n\n{table().to_markdown(index=False, disable_numparse=True)}")
