@@ -2,6 +2,7 @@
 
     python benchmarks/speed.py race         # time to a fixed return
     python benchmarks/speed.py throughput   # steps a second at equal work
+    python benchmarks/speed.py gpu          # steps a second with --cuda, and without
     python benchmarks/speed.py quality      # final returns
     python benchmarks/speed.py endurance    # speed and memory over a long run
     python benchmarks/speed.py waits        # starting, evaluating, sweeping, reporting and reading
@@ -25,10 +26,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 import pandas as pd
+import torch
 import tyro
 from stopwatch import ROOT, timed_rows
 from summary import LAST_EPISODES, RESULTS, SBX_STEPS, goals
-from torch.backends.cpu import get_cpu_capability
 
 sys.path.insert(0, str(ROOT))
 from rs_tools.report.rows import METHODS
@@ -38,7 +39,7 @@ from sac_baselines import Args
 Contender = Literal["sbx", "sbx-matched", "ours"]
 STOCK_TASKS = ("HalfCheetah-v5", "Hopper-v5")
 RETURN = "charts/episodic_return"
-CPU = get_cpu_capability()  # the ratios depend on the width of the processor's vectors
+CPU = torch.backends.cpu.get_cpu_capability()  # the ratios depend on the width of its vectors
 
 
 def save(name: str, rows: Iterable[dict[str, Any]]) -> None:
@@ -141,7 +142,6 @@ def steps_per_second(program: str, cores: list[int], **flags: Any) -> float:
     """The rate over about four seconds of learning, once compiling is well over."""
     if program not in ("sbx", "sb3"):
         flags |= {"threads": len(cores), "learning_starts": 100}  # the peers' warm-up
-        flags |= {"policy_frequency": 1} if "batch_size" in flags else {}  # and their updates
     with closing(timed_rows(program, cores, seed=1, total_timesteps=10**6, **flags)) as rows:
         first = next(row for row in rows if row["global_step"] > 300)
         last = next(row for row in rows if row["seconds"] > first["seconds"] + 4)
@@ -174,13 +174,28 @@ def throughput(rounds: int = 3) -> None:
             if size and program == "limit":
                 rate = matrix_limit(cores, size)
             else:
-                rate = steps_per_second(program, cores, env_id=env_id, **sizes)
+                # The peers update their actor at every step.
+                updates = {"policy_frequency": 1} if size and program == "ours" else {}
+                rate = steps_per_second(program, cores, env_id=env_id, **sizes, **updates)
             case = {"env_id": env_id, "size": size or "default", "cores": len(cores)}
             rows.append(
                 case | {"round": number, "program": program, "steps_per_second": round(rate, 1)}
             )
             print(rows[-1], flush=True)
     save(f"throughput/{CPU}", rows)
+
+
+def gpu() -> None:
+    """Our trainers on either device, at our sizes and at CleanRL's, and at four times that."""
+    rows, machine = [], {"gpu": torch.cuda.get_device_name(), "torch": torch.__version__}
+    cases = [("ours", "HalfCheetah-v5", size) for size in (128, 256, 1024)]
+    for program, env_id, size in [*cases, ("rs", "Hopper-acc", 128)]:
+        for cuda in (True, False):
+            flags = {"env_id": env_id, "hidden_size": size, "batch_size": size, "cuda": cuda}
+            rate = round(steps_per_second(program, [0], **flags), 1)
+            rows.append(machine | {"program": program} | flags | {"steps_per_second": rate})
+            print(rows[-1], flush=True)
+    save("gpu", rows)
 
 
 def copy_many_times(run_dir: Path, out: Path, runs: int) -> None:
@@ -251,5 +266,5 @@ def waits() -> None:
 
 
 if __name__ == "__main__":
-    commands = (race, throughput, quality, endurance, waits)
+    commands = (race, throughput, gpu, quality, endurance, waits)
     tyro.extras.subcommand_cli_from_dict({command.__name__: command for command in commands})

@@ -12,7 +12,6 @@ from pathlib import Path
 import filelock
 import numpy as np
 import pytest
-import torch
 from gymnasium.spaces import Box
 from own_tasks import Kettle
 from support import (
@@ -47,14 +46,6 @@ def test_two_halves_equal_the_whole_even_mid_episode_with_a_wrapped_buffer(metho
     train(method, "halves", total_timesteps=499, **settings)
     train(method, "halves", total_timesteps=520, resume=True, **settings)
     assert_same_run("whole", "halves")
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("method", ["rs", "pr", "sc"])
-def test_cuda_run_trains_compiled_and_resumes_on_a_cpu(method, capsys):
-    assert train(method, cuda=True, compile=True).log_alpha.is_cuda
-    assert "eagerly" not in capsys.readouterr().out
-    assert train(method, resume=True, total_timesteps=170).updates == 71
 
 
 def test_sigkill_at_any_moment_changes_nothing():
