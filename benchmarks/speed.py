@@ -12,7 +12,6 @@ Each writes its raw rows under results/speed/, and `python benchmarks/summary.py
 
 import itertools
 import json
-import os
 import queue
 import shutil
 import subprocess
@@ -40,6 +39,10 @@ Contender = Literal["sbx", "sbx-matched", "ours"]
 STOCK_TASKS = ("HalfCheetah-v5", "Hopper-v5")
 RETURN = "charts/episodic_return"
 CPU = torch.backends.cpu.get_cpu_capability()  # the ratios depend on the width of its vectors
+# A process's peak memory starts from its parent's, so this small parent stands in between.
+PEAK_MEMORY = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 def save(name: str, rows: Iterable[dict[str, Any]]) -> None:
@@ -227,11 +230,11 @@ def waits() -> None:
 
     def clock(name: str, *words: object) -> None:
         start, command = time.perf_counter(), ["taskset", "-c", "0", sys.executable, *words]
-        process = subprocess.Popen([*map(str, command)], cwd=ROOT, stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0, name
+        kilobytes = subprocess.check_output(
+            [sys.executable, "-c", PEAK_MEMORY, *map(str, command)], cwd=ROOT
+        )
         seconds = round(time.perf_counter() - start, 1)
-        rows.append({"command": name, "seconds": seconds, "MB": usage.ru_maxrss // 1000})
+        rows.append({"command": name, "seconds": seconds, "MB": int(kilobytes) // 1000})
         print(rows[-1], flush=True)
 
     def train(steps: int, run_dir: Path, **flags: Any) -> list[str]:
