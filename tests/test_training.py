@@ -1,5 +1,6 @@
 """The SAC core and the loop, which both trainers have, and what they say to bad input."""
 
+import contextlib
 import itertools
 import json
 import math
@@ -226,8 +227,13 @@ def test_progress_is_a_bar_on_a_terminal():
     process = start(
         "-m", "rs_sac_continuous", *flags(**SMALL | {"total_timesteps": 500}), stderr=terminal
     )
+    os.close(terminal)
+    shown = b""
+    with contextlib.suppress(OSError):  # how a terminal says that its writer has gone
+        while more := os.read(reader, 4096):
+            shown += more
     assert process.wait(120) == 0
-    assert re.search(r"100%.*500/500 \[.*<.*return -", os.read(reader, 10_000).decode())
+    assert re.search(r"100%.*500/500 \[.*<.*return -", shown.decode())
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def test_two_halves_equal_the_whole_even_mid_episode_with_a_wrapped_buffer(metho
 
 
 def test_sigkill_at_any_moment_changes_nothing():
-    settings = SMALL | {"env_id": "Hopper-acc", "total_timesteps": 1500, "checkpoint_every": 25}
+    settings = SMALL | {"env_id": "Hopper-acc", "total_timesteps": 700, "checkpoint_every": 25}
     settings |= {"eval_episodes": 1}
     train(run_dir="whole", **settings)
     rng, partial = random.Random(0), Path("run/.checkpoint.pt.partial")

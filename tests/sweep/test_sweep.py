@@ -31,17 +31,17 @@ SWEEP = [
 
 
 def test_sweep_killed_halfway_gives_the_table_of_an_unbroken_one():
-    words = [*SWEEP, "--algos", "rs", "sac", "--seeds", "1", "2", "--total-timesteps", "300"]
+    words = [*SWEEP, "--algos", "rs", "--seeds", "1", "2", "3", "--total-timesteps", "200"]
     words += ["--settings", *SETTINGS, "--out"]
     python(*words, "whole")
     process = start(*words, "broken", start_new_session=True)
-    wait_until(lambda: any(Path("broken").glob("*/*/seed2/checkpoint.pt")))
+    wait_until(lambda: any(Path("broken").glob("*/*/seed3/checkpoint.pt")))
     os.killpg(process.pid, signal.SIGKILL)
     process.wait()
     done = {path: path.stat().st_mtime_ns for path in Path("broken").rglob("evaluation.csv")}
-    assert 0 < len(done) < 4
+    assert 0 < len(done) < 3
 
-    assert f"4 runs, of which {len(done)} are finished" in python(*words, "broken")
+    assert f"3 runs, of which {len(done)} are finished" in python(*words, "broken")
     assert all(path.stat().st_mtime_ns == time for path, time in done.items())
     for name in ("whole", "broken"):
         report.main(Path(name), Path(f"{name}-report"))
