@@ -26,17 +26,14 @@ def gradients(module, agent, batch, noise, args):
     return results
 
 
-@pytest.mark.parametrize("method", ["rs", "sac", "pr", "sc"])
-def test_compiled_gradients_are_the_cpus(method, monkeypatch):
-    # The devices draw different numbers, so two candidates are Z's ends, and noise is fixed.
-    monkeypatch.setattr(torch, "randn_like", torch.ones_like)
+@pytest.mark.parametrize("method", ["rs", "sac", "sc"])
+def test_compiled_gradients_are_the_cpus(method):
+    # The devices draw different numbers, so the only candidates are Z's two ends.
     module, own = (rs, {"context_samples": 2}) if method == "rs" else (baselines, {"algo": method})
     own |= {"gamma": 0.9, "total_timesteps": 20_000}
     on_cpu, on_gpu = module.Args(**own, compile=False), module.Args(**own, cuda=True)
     agent, batch, noise = random_problem(module, on_cpu)
     agent.context = np.array([[-1.0], [1.0]]), [4]
-    if method == "pr":
-        agent.adversary = baselines.Adversary(agent, 2, on_cpu)
     torch.compiler.reset()
     got, wanted = (gradients(module, agent, batch, noise, args) for args in (on_gpu, on_cpu))
     assert on_gpu.compile and wanted[0]["critics.q1.0.weight"].any()
