@@ -7,6 +7,7 @@ import math
 import os
 import pty
 import re
+import select
 import shutil
 import termios
 from pathlib import Path
@@ -230,7 +231,7 @@ def test_progress_is_a_bar_on_a_terminal():
     os.close(terminal)
     shown = b""
     with contextlib.suppress(OSError):  # how a terminal says that its writer has gone
-        while more := os.read(reader, 4096):
+        while select.select([reader], [], [], 120)[0] and (more := os.read(reader, 4096)):
             shown += more
     assert process.wait(120) == 0
     assert re.search(r"100%.*500/500 \[.*<.*return -", shown.decode())
