@@ -5,6 +5,7 @@
     python benchmarks/speed.py gpu          # steps a second with --cuda, and without
     python benchmarks/speed.py quality      # final returns
     python benchmarks/speed.py endurance    # speed and memory over a long run
+    python benchmarks/speed.py first-run    # `make train`, from an empty compile cache
     python benchmarks/speed.py waits        # starting, evaluating, sweeping, reporting and reading
 
 Each writes its raw rows under results/speed/, and `python benchmarks/summary.py` makes the tables.
@@ -12,6 +13,7 @@ Each writes its raw rows under results/speed/, and `python benchmarks/summary.py
 
 import itertools
 import json
+import os
 import queue
 import shutil
 import subprocess
@@ -27,7 +29,7 @@ from typing import Any, Literal
 import pandas as pd
 import torch
 import tyro
-from stopwatch import ROOT, timed_rows
+from stopwatch import ROOT, empty_caches, timed_rows
 from summary import LAST_EPISODES, RESULTS, SBX_STEPS, goals
 
 sys.path.insert(0, str(ROOT))
@@ -224,6 +226,15 @@ def write_rows(path: Path, count: int) -> str:
     return str(path)
 
 
+def first_run() -> None:
+    """`make train` on one core, from an empty compile cache to the end of its evaluation."""
+    with tempfile.TemporaryDirectory() as scratch:
+        start = time.perf_counter()
+        command = ["taskset", "-c", "0", "make", "train"]
+        subprocess.run(command, cwd=ROOT, env=os.environ | empty_caches(scratch), check=True)
+        save("first_run", [{"cpu": CPU, "seconds": round(time.perf_counter() - start)}])
+
+
 def waits() -> None:
     """Whole commands on one core, with a warm compile cache."""
     rows = []
@@ -269,5 +280,5 @@ def waits() -> None:
 
 
 if __name__ == "__main__":
-    commands = (race, throughput, gpu, quality, endurance, waits)
-    tyro.extras.subcommand_cli_from_dict({command.__name__: command for command in commands})
+    commands = (race, throughput, gpu, quality, endurance, first_run, waits)
+    tyro.extras.subcommand_cli_from_dict({c.__name__.replace("_", "-"): c for c in commands})

@@ -28,6 +28,11 @@ def command(program: str, flags: dict[str, object]) -> list[str]:
     return [str(python), str(ROOT / "benchmarks/peers/train.py"), *words]
 
 
+def empty_caches(scratch: str) -> dict[str, str]:
+    """Inductor keeps its precompiled headers under TMPDIR, whatever its cache folder is."""
+    return {"TORCHINDUCTOR_CACHE_DIR": f"{scratch}/cache", "TMPDIR": scratch}
+
+
 def timed_rows(
     program: str, cores: Sequence[int], cold: bool = False, **flags: object
 ) -> Generator[dict[str, float]]:
@@ -37,8 +42,7 @@ def timed_rows(
     """
     with tempfile.TemporaryDirectory() as scratch:
         log, output = Path(scratch, "run/metrics.jsonl"), Path(scratch, "output.txt")
-        # Inductor keeps its precompiled headers under TMPDIR, whatever its cache folder is.
-        caches = {"TORCHINDUCTOR_CACHE_DIR": f"{scratch}/cache", "TMPDIR": scratch} if cold else {}
+        caches = empty_caches(scratch) if cold else {}
         pinned = ["taskset", "-c", ",".join(map(str, cores))]
         start = time.perf_counter()
         with output.open("w") as sink:
