@@ -14,14 +14,12 @@ Each writes its raw rows under results/speed/, and `python benchmarks/summary.py
 import itertools
 import json
 import os
-import queue
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import Any, Literal
@@ -29,7 +27,7 @@ from typing import Any, Literal
 import pandas as pd
 import torch
 import tyro
-from stopwatch import ROOT, empty_caches, timed_rows
+from stopwatch import ROOT, empty_caches, one_per_core, timed_rows
 from summary import LAST_EPISODES, RESULTS, SBX_STEPS, goals
 
 sys.path.insert(0, str(ROOT))
@@ -53,22 +51,6 @@ def save(name: str, rows: Iterable[dict[str, Any]]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     table.to_csv(path, index=False)
     print(f"wrote {path.relative_to(ROOT)}", flush=True)
-
-
-def one_per_core(cores: Iterable[int], run: Callable[..., None], cases: Iterable[tuple]) -> None:
-    free: queue.Queue[int] = queue.Queue()
-    for core in cores:
-        free.put(core)
-
-    def on_a_free_core(case: tuple) -> None:
-        core = free.get()
-        try:
-            run(core, *case)
-        finally:
-            free.put(core)
-
-    with ThreadPoolExecutor(free.qsize()) as pool:
-        list(pool.map(on_a_free_core, cases))
 
 
 def episodes(rows: Iterable[dict[str, float]], goal: float | None = None) -> list[dict[str, float]]:

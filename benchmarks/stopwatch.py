@@ -1,19 +1,25 @@
 """Start a training process on chosen cores and time its log rows from the outside."""
 
 import json
+import math
 import os
+import queue
+import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 from rs_tools.sweep import trainers
 
-PEERS = {"sbx": "sbx", "sb3": "stable_baselines3"}
+PEERS = {"sbx": ("sbx", "SAC"), "crossq": ("sbx", "CrossQ"), "sb3": ("stable_baselines3", "SAC")}
+PEERS_PYTHON = ROOT / "benchmarks/peers/.venv/bin/python"
 
 
 def command(program: str, flags: dict[str, object]) -> list[str]:
@@ -21,11 +27,11 @@ def command(program: str, flags: dict[str, object]) -> list[str]:
     if program not in PEERS:
         algo = program if program in trainers.ALGOS else "sac"
         return trainers.command(algo, flags | {"eval_episodes": 0, "compile": program != "eager"})
-    python = ROOT / "benchmarks/peers/.venv/bin/python"
-    if not python.exists():
+    if not PEERS_PYTHON.exists():
         sys.exit("error: the peers are not installed: run `make benchmark`")
-    words = trainers.spell(flags | {"library": PEERS[program]})
-    return [str(python), str(ROOT / "benchmarks/peers/train.py"), *words]
+    library, algorithm = PEERS[program]
+    words = trainers.spell(flags | {"library": library, "algorithm": algorithm})
+    return [str(PEERS_PYTHON), str(ROOT / "benchmarks/peers/train.py"), *words]
 
 
 def empty_caches(scratch: str) -> dict[str, str]:
@@ -33,15 +39,35 @@ def empty_caches(scratch: str) -> dict[str, str]:
     return {"TORCHINDUCTOR_CACHE_DIR": f"{scratch}/cache", "TMPDIR": scratch}
 
 
+def one_per_core(cores: Iterable[int], run: Callable[..., None], cases: Iterable[tuple]) -> None:
+    free: queue.Queue[int] = queue.Queue()
+    for core in cores:
+        free.put(core)
+
+    def on_a_free_core(case: tuple) -> None:
+        core = free.get()
+        try:
+            run(core, *case)
+        finally:
+            free.put(core)
+
+    with ThreadPoolExecutor(free.qsize()) as pool:
+        list(pool.map(on_a_free_core, cases))
+
+
 def timed_rows(
-    program: str, cores: Sequence[int], cold: bool = False, **flags: object
+    program: str, cores: Sequence[int], cold: bool = False, seconds: float = math.inf, **flags: Any
 ) -> Generator[dict[str, float]]:
     """Yield each row of the run's log, with the `seconds` since the process started and its memory.
 
-    `cold` gives the process an empty compile cache. Closing the generator ends the process.
+    `cold` gives the process an empty compile cache. After `seconds` it is asked to stop, and its
+    last rows follow. Closing the generator kills it.
     """
     with tempfile.TemporaryDirectory() as scratch:
-        log, output = Path(scratch, "run/metrics.jsonl"), Path(scratch, "output.txt")
+        log, output = (
+            Path(scratch, flags.get("run_dir", "run"), "metrics.jsonl"),
+            Path(scratch, "output.txt"),
+        )
         caches = empty_caches(scratch) if cold else {}
         pinned = ["taskset", "-c", ",".join(map(str, cores))]
         start = time.perf_counter()
@@ -57,6 +83,9 @@ def timed_rows(
             offset, running = 0, True
             while running:
                 time.sleep(0.02)
+                if time.perf_counter() - start > seconds:
+                    process.terminate()
+                    seconds = math.inf
                 running = process.poll() is None
                 if not log.exists() or log.stat().st_size == offset:
                     continue
@@ -69,7 +98,7 @@ def timed_rows(
                     pages = int(Path(f"/proc/{process.pid}/statm").read_text().split()[1])
                     now["memory_mb"] = round(pages * os.sysconf("SC_PAGE_SIZE") / 1e6)
                 yield from (json.loads(line) | now for line in lines)
-            if process.returncode:
+            if process.returncode not in (0, 128 + signal.SIGTERM):
                 sys.exit(f"{program} failed:\n{output.read_text()}")
         finally:
             process.kill()

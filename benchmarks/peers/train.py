@@ -1,15 +1,18 @@
-"""Train a peer library's SAC and log its episodes as our trainers do, for `speed.py` to time.
+"""Train a peer and log its episodes as our trainers do, for `stopwatch.py` to time.
 
-Flags that are left out keep the peer's own defaults.
+Flags that are left out keep the peer's own defaults. SIGTERM ends the training, and the log's last
+row then has the policy's score.
 """
 
 import importlib
 import json
+import signal
 from pathlib import Path
 from typing import Any, Literal
 
 import gymnasium as gym
 import tyro
+from score import score
 
 
 class EpisodeLog(gym.Wrapper):
@@ -21,19 +24,22 @@ class EpisodeLog(gym.Wrapper):
         self.file = (run_dir / "metrics.jsonl").open("w", buffering=1)
         self.steps, self.episode_return = 0, 0.0
 
+    def log(self, name: str, value: float) -> None:
+        print(json.dumps({"global_step": self.steps, name: value}), file=self.file)
+
     def step(self, action: Any) -> Any:
         result = _, reward, terminated, truncated, _ = self.env.step(action)
         self.steps += 1
         self.episode_return += float(reward)
         if terminated or truncated:
-            row = {"global_step": self.steps, "charts/episodic_return": self.episode_return}
-            print(json.dumps(row), file=self.file)
+            self.log("charts/episodic_return", self.episode_return)
             self.episode_return = 0.0
         return result
 
 
 def main(
     library: Literal["sbx", "stable_baselines3"],
+    algorithm: Literal["SAC", "CrossQ"],
     env_id: str,
     seed: int,
     total_timesteps: int,
@@ -43,7 +49,7 @@ def main(
     policy_lr: float | None = None,
     q_lr: float | None = None,
 ) -> None:
-    """Run the peer's SAC on the CPU. Only SBX has a separate learning rate for the critics."""
+    """Run the peer on the CPU. Only SBX has a separate learning rate for the critics."""
     settings = {
         "policy_kwargs": hidden_size and {"net_arch": [hidden_size, hidden_size]},
         "batch_size": batch_size,
@@ -52,8 +58,12 @@ def main(
     }
     given = {name: value for name, value in settings.items() if value is not None}
     env = EpisodeLog(gym.make(env_id), run_dir)
-    model = importlib.import_module(library).SAC("MlpPolicy", env, seed=seed, device="cpu", **given)
-    model.learn(total_timesteps)
+    learner = getattr(importlib.import_module(library), algorithm)
+    model = learner("MlpPolicy", env, seed=seed, device="cpu", **given)
+    signals: dict[int, Any] = {}
+    signal.signal(signal.SIGTERM, signals.__setitem__)
+    model.learn(total_timesteps, callback=lambda *_: not signals)
+    env.log("score", score(lambda seen: model.predict(seen, deterministic=True)[0], env_id))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,72 @@
+"""The race against the peers: what it runs, keeps and compares."""
+
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+import pytest
+from support import ROOT
+
+from envs_context import RunError
+
+sys.path.insert(0, str(ROOT / "benchmarks"))
+import race
+from peers.score import SEEDS, score
+
+POINTS = {race.OURS: 50, "SAC": 10, "SAC, our sizes": 20, "CrossQ": 5, "CrossQ, our sizes": 70}
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """The runs that the race starts, which only hand back their POINTS."""
+    cases = []
+
+    def run(core, env_id, name, seed):
+        cases.append((env_id, name, seed))
+        points = POINTS.get(name, 900) + race.SEEDS.index(seed)
+        return {"score": points}, pd.DataFrame({"seconds": [20, 40], "return": [0, points]})
+
+    Path("docs").mkdir()
+    monkeypatch.setattr(race, "ROOT", Path.cwd())
+    monkeypatch.setattr(race, "RESULTS", Path("results"))
+    monkeypatch.setattr(race, "run", run)
+    monkeypatch.setattr(race, "processor", lambda: "one")
+    return cases
+
+
+def test_we_are_compared_with_the_best_peer_and_only_on_its_processor(started, monkeypatch):
+    race.main(env_ids=("Hopper-v5",))
+    monkeypatch.setattr(race, "processor", lambda: "other")
+    race.main((race.OURS, "SAC"), ("Hopper-v5",))
+    table = race.table(race.read("scores")).xs("Hopper-v5", level="env_id")
+    assert table["ours - best peer"]["one"] == -20
+    assert np.isnan(table["ours - best peer"]["other"]) and table[race.OURS]["other"] == 51
+    assert len(started) == 18 + 6 and Path("docs/race.png").exists()
+
+
+def test_only_deleted_rows_run_again(started):
+    race.main(env_ids=("Pusher-v5",))
+    assert len(started) == 15
+    kept = race.read("scores").query("contender != 'ours' or seed != 9002")
+    assert race.table(kept)[race.OURS].isna().all()
+    kept.to_csv("results/scores.csv", index=False)
+    race.main(env_ids=("Pusher-v5",))
+    assert started[15:] == [("Pusher-v5", race.OURS, 9002)]
+    assert len(race.read("curves")) == 2 * 15
+
+
+def test_an_unknown_contender_is_refused(started):
+    with pytest.raises(RunError, match="must be among"):
+        race.main(("ours", "TD3"))
+    assert not started
+
+
+def test_score_is_the_mean_return_of_whole_episodes():
+    env = gym.wrappers.RecordEpisodeStatistics(gym.make("Hopper-v5"))
+    for seed in SEEDS:
+        env.reset(seed=seed)
+        while not any(env.step(np.ones(3))[2:4]):
+            pass
+    assert score(lambda _: np.ones(3), "Hopper-v5") == pytest.approx(np.mean(env.return_queue))
