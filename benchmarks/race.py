@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 from matplotlib.figure import Figure
-from peers.score import score
+from score import score
 from stopwatch import PEERS, PEERS_PYTHON, ROOT, one_per_core, timed_rows
 
 from envs_context import require

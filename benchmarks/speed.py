@@ -36,6 +36,7 @@ from rs_tools.sweep import trainers
 from sac_baselines import Args
 
 Contender = Literal["sbx", "sbx-matched", "ours"]
+Flags = dict[str, Any]
 STOCK_TASKS = ("HalfCheetah-v5", "Hopper-v5")
 RETURN = "charts/episodic_return"
 CPU = torch.backends.cpu.get_cpu_capability()  # the ratios depend on the width of its vectors
@@ -85,7 +86,7 @@ def race(
 
     def run(core: int, seed: int, env_id: str, contender: str) -> None:
         sets_goal = contender == "sbx"
-        flags = {
+        flags: Flags = {
             "env_id": env_id,
             "seed": seed,
             "total_timesteps": SBX_STEPS * (1 if sets_goal else 3),
@@ -108,7 +109,7 @@ def quality(
     """Training returns of plain SAC with its defaults."""
 
     def run(core: int, env_id: str, seed: int) -> None:
-        flags = {"env_id": env_id, "seed": seed, "total_timesteps": steps}
+        flags: Flags = {"env_id": env_id, "seed": seed, "total_timesteps": steps}
         curve = episodes(timed_rows("ours", [core], False, **flags))
         save(f"quality/{steps}/{env_id}_ours_{seed}", curve)
 
@@ -117,7 +118,7 @@ def quality(
 
 def endurance(core: int = 1) -> None:
     """Speed and memory over ten times the default length."""
-    flags = {"env_id": "HalfCheetah-v5", "seed": 21, "total_timesteps": 10**6}
+    flags: Flags = {"env_id": "HalfCheetah-v5", "seed": 21, "total_timesteps": 10**6}
     rows = timed_rows("ours", [core], False, **flags)
     kept = (row for row in rows if "charts/SPS" in row and row["global_step"] % 50_000 == 0)
     save(

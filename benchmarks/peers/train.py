@@ -7,11 +7,14 @@ row then has the policy's score.
 import importlib
 import json
 import signal
+import sys
 from pathlib import Path
 from typing import Any, Literal
 
 import gymnasium as gym
 import tyro
+
+sys.path.append(str(Path(__file__).resolve().parent.parent))
 from score import score
 
 

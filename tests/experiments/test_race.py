@@ -13,7 +13,7 @@ from envs_context import RunError
 
 sys.path.insert(0, str(ROOT / "benchmarks"))
 import race
-from peers.score import SEEDS, score
+from score import SEEDS, score
 
 POINTS = {race.OURS: 50, "SAC": 10, "SAC, our sizes": 20, "CrossQ": 5, "CrossQ, our sizes": 70}
 
