@@ -3,7 +3,7 @@
     python benchmarks/race.py
 
 It trains whatever has no rows in results/race/ for this kind of processor, and then prints the
-table and draws the figure. To race a changed learner, delete the rows of "ours".
+table and draws the figure. To race a changed learner, delete the scores of both "ours" contenders.
 """
 
 import itertools
@@ -101,7 +101,7 @@ def keep(case: dict[str, Any], row: dict[str, Any], curve: pd.DataFrame) -> None
 
 
 def table(scores: pd.DataFrame) -> pd.DataFrame:
-    """Mean scores. A contender counts once it has every seed, and a ratio needs all the peers."""
+    """Mean scores. A contender counts once it has every seed, and a margin needs every peer."""
     seeds = scores.groupby(RUN[:3]).score
     means = seeds.mean().where(seeds.count() == len(SEEDS)).unstack().reindex(columns=CONTENDERS)
     best = means.drop(columns=[OURS, LONG]).max(axis=1, skipna=False)
