@@ -1,7 +1,8 @@
 """Run folders that each released format saved, kept in tests/stored/, still open whole.
 
 `answers.json` has what the version that saved them does: its policies' actions, and those after it
-has resumed them to step 170. Format 2 was saved on Python 3.11 with torch 2.13.
+has resumed them to step 170. Format 2 was saved on Python 3.11 with torch 2.13, and format 3
+on Python 3.15 with torch 2.16.
 """
 
 import json
