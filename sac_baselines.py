@@ -43,7 +43,7 @@ import envs_context as envs
 from envs_context import RunError, require
 lazy from rs_tools.runs import resume, video  # only for --resume and --capture-video
 
-SCRIPT, FORMAT = Path(__file__), 3  # the format of config.json, checkpoint.pt and policy.npz
+SCRIPT, FORMAT = Path(__file__), 4  # the format of config.json, checkpoint.pt and policy.npz
 type Pair = tuple[Tensor, Tensor]
 
 
@@ -225,9 +225,10 @@ class Actor(nn.Module):
         log_gaussian = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
         return action, (log_gaussian - (1 - action.square() + 1e-6).log()).sum(-1)
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def act(self, observation: np.ndarray, noise: np.ndarray | float = 0.0) -> np.ndarray:
-        return self(*map(self.standardise.mean.new_tensor, (observation, noise)))[0].cpu().numpy()
+        inputs = [torch.as_tensor(x).to(self.standardise.mean) for x in (observation, noise)]
+        return self(*inputs)[0].cpu().numpy()
 
 
 class Critics(nn.Module):
@@ -260,9 +261,9 @@ class Agent(nn.Module):  # everything that learns
         self.log_alpha = nn.Parameter(torch.tensor(math.log(args.alpha or 0.1)))
         self.alpha, self.reward_scale = nn.Buffer(torch.ones(())), nn.Buffer(torch.ones(()))
         self.updates = nn.Buffer(torch.tensor(0))
-        groups = {"params": self.actor.parameters()}, {"params": self.log_alpha, "lr": args.q_lr}
-        self.actor_optimiser = torch.optim.Adam(groups, args.policy_lr, fused=True)
-        self.critic_optimiser = torch.optim.Adam(self.critics.parameters(), args.q_lr, fused=True)
+        actor = {"params": self.actor.parameters(), "lr": args.policy_lr}
+        critics = {"params": [*self.critics.parameters(), self.log_alpha], "lr": args.q_lr}
+        self.optimiser = torch.optim.Adam([actor, critics], fused=True)
 
     def observe(self, batch: Batch, args: Args) -> None:
         """Keep the units up to date. Values are learned in reward scales: the rewards' spread."""
@@ -332,38 +333,39 @@ def follow(average: nn.Module, network: nn.Module, rate: float | Tensor) -> None
             old.lerp_(new, rate)
 
 
-def critic_gradients(agent: Agent, batch: Batch, noise: Tensor, args: Args) -> dict[str, Tensor]:
-    """Move the running averages, then differentiate the critics' mean squared errors."""
+def gradients(agent: Agent, batch: Batch, noises: Tensor, actor_too: bool, args: Args) -> dict:
+    """All of an update but the optimiser's step. Returns the figures to log."""
+    next_noise, noise = noises  # for the policy's actions in s' and in s
     with torch.no_grad():
         # The saved actor is an average, which is steadier: at most of the last tenth of the run.
         follow(agent.average_actor, agent.actor, (10 / agent.updates).clamp(args.average_rate, 1))
         follow(agent.target_critics, agent.critics, args.tau)
         agent.observe(batch, args)
-        scale, (gamma, _) = agent.reward_scale, schedule(agent.updates, args)
+        scale, (gamma, entropy) = agent.reward_scale, schedule(agent.updates, args)
         batch = batch._replace(reward=batch.reward / scale)
-        target = baseline_target(agent, batch, noise, gamma, args)  # baselines
+        target = baseline_target(agent, batch, next_noise, gamma, args)  # baselines
         agent.critics.level.lerp_(target.mean(), 0.05)
         agent.updates.add_(1)
 
+    # The critics' loss is their mean squared errors.
     values = agent.critics(batch.observation, batch.action)  # [2, B]
     critic_loss = (values - target).square().mean(1).sum()
     critic_loss.backward()
     logs = {"losses/qf_loss": scale * critic_loss / 2, "losses/qf1_values": values[0].mean()}
-    logs = {name: scale * value.detach() for name, value in logs.items()}  # in the task's units
+
+    # The actor's is minus its soft value. Alpha's steers the entropy towards its target.
+    if actor_too:
+        action, log_prob = agent.actor(batch.observation, noise)
+        value = torch.minimum(*agent.critics(batch.observation, action))
+        if args.algo == "sc":  # SC-SAC
+            value -= args.sc_epsilon * sensitivity(agent, agent.critics, batch.observation, noise)
+        actor_loss = logs["losses/actor_loss"] = (agent.alpha * log_prob - value).mean()
+        surplus = -log_prob.detach().mean() - entropy * action.shape[1]
+        alpha_loss = agent.log_alpha.exp() * surplus if args.autotune else 0
+        (actor_loss + alpha_loss).backward(inputs=[*agent.actor.parameters(), agent.log_alpha])
+
+    logs = {name: scale * figure.detach() for name, figure in logs.items()}  # in the task's units
     return logs | {"losses/alpha": scale * agent.alpha, "charts/gamma": gamma}
-
-
-def actor_gradients(agent: Agent, batch: Batch, noise: Tensor, args: Args) -> dict[str, Tensor]:
-    """Differentiate minus the policy's soft value, and a loss that steers its entropy by alpha."""
-    action, log_prob = agent.actor(batch.observation, noise)
-    value = torch.minimum(*agent.critics(batch.observation, action))
-    if args.algo == "sc":  # SC-SAC
-        value -= args.sc_epsilon * sensitivity(agent, agent.critics, batch.observation, noise)
-    actor_loss = (agent.alpha * log_prob - value).mean()
-    surplus = -log_prob.detach().mean() - schedule(agent.updates, args)[1] * action.shape[1]
-    alpha_loss = agent.log_alpha.exp() * surplus if args.autotune else 0
-    (actor_loss + alpha_loss).backward(inputs=[*agent.actor.parameters(), agent.log_alpha])
-    return {"losses/actor_loss": agent.reward_scale * actor_loss.detach()}
 
 
 def descend(optimiser: torch.optim.Optimizer) -> None:
@@ -531,7 +533,7 @@ def train(args: Args) -> Agent:
         signals: dict[int, Any] = {}  # Ctrl-C and SIGTERM wait here for the step to end
         for number in (signal.SIGINT, signal.SIGTERM):
             training.callback(signal.signal, number, signal.signal(number, signals.__setitem__))
-        fast = {f: compiled(f, args, signals) for f in (critic_gradients, actor_gradients)}
+        act, differentiate = (compiled(f, args, signals) for f in (agent.actor.act, gradients))
         clock, pause = time.perf_counter(), 0.1 if os.isatty(2) else 30
         bar = training.enter_context(tqdm(initial=buffer.added, total=total, mininterval=pause))
 
@@ -543,7 +545,7 @@ def train(args: Args) -> Agent:
             if step <= args.learning_starts:
                 action = rng.uniform(-1, 1, actions)
             else:
-                action = agent.actor.act(observation, rng.standard_normal(actions))
+                action = act(observation, rng.standard_normal(actions))
                 if args.algo == "pr" and rng.random() < args.pr_probability:  # PR-SAC
                     action = agent.adversary.explore(observation, rng)
             reward = episode.step(envs.rescale(action, env))
@@ -553,12 +555,9 @@ def train(args: Args) -> Agent:
             updates = args.updates_per_step if step >= args.learning_starts else 0
             for count in range(step * updates, (step + 1) * updates):
                 batch = buffer.sample(args.batch_size, rng, device)
-                next_noise, noise = torch.randn(2, *batch.action.shape, device=device)
-                logs = fast[critic_gradients](agent, batch, next_noise, args)
-                descend(agent.critic_optimiser)
-                if count % args.policy_frequency == 0:
-                    logs |= fast[actor_gradients](agent, batch, noise, args)
-                    descend(agent.actor_optimiser)
+                noises = torch.randn(2, *batch.action.shape, device=device)
+                logs = differentiate(agent, batch, noises, count % args.policy_frequency == 0, args)
+                descend(agent.optimiser)
                 if args.algo == "pr" and count % 11 == 0:  # PR-SAC
                     agent.adversary.learn(agent, batch.observation)
                 for name, value in logs.items():

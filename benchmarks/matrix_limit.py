@@ -37,8 +37,7 @@ def main(size: int, threads: int, /) -> None:
     agent = sac.Agent(11, 3, args)
     batch = sac.Batch(*(torch.rand(size, *shape) for shape in ([11], [3], [], [], [11])))
     with Products() as products:
-        for gradients in (sac.critic_gradients, sac.actor_gradients):
-            gradients(agent, batch, torch.randn(size, 3), args)
+        sac.gradients(agent, batch, torch.randn(2, size, 3), True, args)
 
     def multiply() -> None:
         for left, right in products.operands:

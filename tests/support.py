@@ -92,10 +92,6 @@ def read_file(text, column="sales", kind="demand", **options):
     return series.read(series.Source(Path("in.csv"), column, **options), kind)
 
 
-def steps_taken(optimiser):
-    return {int(state["step"]) for state in optimiser.state.values()}
-
-
 def assert_same_run(one, other, evaluations=True):
     for part in ("agent", "buffer"):
         torch.testing.assert_close(checkpoint(one)[part], checkpoint(other)[part], rtol=0, atol=0)

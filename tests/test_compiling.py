@@ -9,8 +9,9 @@ import rs_sac_continuous as rs
 
 @pytest.mark.parametrize("method", ["rs", "pr", "sc"])
 def test_compiled_run_equals_eager(method, capsys):
+    every = {"policy_frequency": 2 if method == "rs" else 1}  # 1 compiles only one kind of update
     for name in ("compiled", "eager"):
-        train(method, name, total_timesteps=112, compile=name == "compiled")
+        train(method, name, total_timesteps=112, compile=name == "compiled", **every)
     assert "eagerly" not in capsys.readouterr().out
     for part in ("agent", "losses"):
         pair = (checkpoint(name)[part] for name in ("compiled", "eager"))

@@ -14,12 +14,12 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 
 
 def gradients(module, agent, batch, noise, args):
-    """The logs and gradients of three updates, since a compiled call may change once it is warm."""
+    """The logs and gradients of six updates, since a compiled call may change once it is warm."""
     device, results = "cuda" if args.cuda else "cpu", []
     agent, batch = copy.deepcopy(agent).to(device), module.Batch(*(x.to(device) for x in batch))
-    functions = module.critic_gradients, module.actor_gradients
-    for function in 3 * [module.compiled(function, args, {}) for function in functions]:
-        logs = function(agent, batch, noise.to(device), args)
+    function = module.compiled(module.gradients, args, {})
+    for actor_too in 3 * [True, False]:
+        logs = function(agent, batch, torch.stack([noise, -noise]).to(device), actor_too, args)
         logs |= {k: v.grad for k, v in agent.named_parameters() if v.grad is not None}
         results.append({name: value.cpu() for name, value in logs.items()})
         agent.zero_grad()

@@ -91,13 +91,13 @@ def test_changes_during_training_have_the_same_effect_compiled_or_not(edited, ca
     mark = "            # Learn.\n"
     change = """
             if step == 104:
-                agent.critic_optimiser.param_groups[0]["lr"] = 0.02
-                agent.actor_optimiser.param_groups[0]["lr"] = 0.0
+                agent.optimiser.param_groups[1]["lr"] = 0.02
+                agent.optimiser.param_groups[0]["lr"] = 0.0
                 args.beta = 0.9
 """
-    edited(mark, change, "compiled", total_timesteps=110, compile=True)
-    edited(mark, change, "eager", total_timesteps=110)
-    train(total_timesteps=103)
+    edited(mark, change, "compiled", total_timesteps=110, policy_frequency=1, compile=True)
+    edited(mark, change, "eager", total_timesteps=110, policy_frequency=1)
+    train(total_timesteps=103, policy_frequency=1)
     assert "eagerly" not in capsys.readouterr().out
     compiled, eager, at_the_change = (checkpoint(run) for run in ("compiled", "eager", "run"))
     for part in ("agent", "losses"):

@@ -57,15 +57,14 @@ def test_losses_and_the_actors_gradient_equal_a_plain_calculation(algo):
     args, agent, batch, noise, _ = problem(algo)
     args.tau, old = 1.0, copy.deepcopy(agent)
     torch.manual_seed(5)
-    metrics = baselines.critic_gradients(agent, batch, noise, args)
-    metrics |= baselines.actor_gradients(agent, batch, noise, args)
+    metrics = baselines.gradients(agent, batch, torch.stack([-noise, noise]), True, args)
 
     old.target_critics.load_state_dict(old.critics.state_dict())
     old.standardise.observe(batch.observation)
     scale = batch.reward.square().mean().sqrt().item()  # about 0, since an episode ends
     batch = batch._replace(reward=batch.reward / scale)
     torch.manual_seed(5)
-    target = baselines.baseline_target(old, batch, noise, 0.9, args).detach().numpy()
+    target = baselines.baseline_target(old, batch, -noise, 0.9, args).detach().numpy()
     old.critics.level += 0.05 * (target.mean() - old.critics.level)
     pairs = zip(batch.observation.numpy(), batch.action.numpy(), strict=True)
     values = np.array([by_hand.both_q(old.critics, *pair) for pair in pairs])

@@ -35,7 +35,7 @@ def drift(one, other):
     names = (one.keys() & other.keys()) - {"Args"}
     assert {
         "train",
-        "critic_gradients",
+        "gradients",
         "Agent",
         "Run",
         "SCRIPT, FORMAT",

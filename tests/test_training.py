@@ -29,7 +29,6 @@ from support import (
     python,
     random_problem,
     start,
-    steps_taken,
     train,
 )
 
@@ -41,10 +40,9 @@ from rs_tools.policy import load_policy
 LEARNS = {"hidden_size": 32, "batch_size": 64, "total_timesteps": 1200}
 
 
-def test_learning_rates_fall_with_each_optimisers_own_steps():
-    agent = train(total_timesteps=399)  # 300 updates of the critics
-    groups = [*agent.critic_optimiser.param_groups, *agent.actor_optimiser.param_groups]
-    expected = [lr / math.sqrt(1 + n / 50_000) for lr, n in ((1e-3, 300), (3e-4, 150), (1e-3, 150))]
+def test_learning_rates_fall_with_the_updates():
+    groups = train(total_timesteps=399).optimiser.param_groups  # after 300 updates
+    expected = [lr / math.sqrt(1 + 300 / 50_000) for lr in (3e-4, 1e-3)]
     assert [group["lr"] for group in groups] == pytest.approx(expected, rel=1e-9)
 
 
@@ -56,11 +54,11 @@ def test_one_thread_by_default_numpys_included():
 
 @pytest.mark.parametrize("entropy", [-2.1, -1.9])
 def test_alpha_moves_the_entropy_towards_its_target(entropy):
-    args = rs.Args(gamma=0.9, total_timesteps=1)
+    args = rs.Args(beta=0, gamma=0.9, total_timesteps=1)
     agent, batch, noise = random_problem(rs, args)
     agent.actor.register_forward_hook(lambda _, __, out: (out[0], 0 * out[1] - entropy))
-    rs.actor_gradients(agent, batch, noise, args)
-    rs.descend(agent.actor_optimiser)
+    rs.gradients(agent, batch, torch.stack([noise, noise]), True, args)
+    rs.descend(agent.optimiser)
     assert (agent.log_alpha.exp() < 0.1) == (entropy > -2)  # the target, for two actions
 
 
@@ -139,7 +137,8 @@ def test_fixed_alpha_is_logged_as_given_and_resumes():
 
 def test_update_counts_follow_the_flags():
     agent = train(updates_per_step=3, policy_frequency=2, total_timesteps=159)
-    assert [*map(steps_taken, (agent.critic_optimiser, agent.actor_optimiser))] == [{180}, {90}]
+    weights = (*agent.critics.parameters(), *agent.actor.parameters(), agent.log_alpha)
+    assert [agent.optimiser.state[w]["step"] for w in weights] == 12 * [180] + 7 * [90]
 
 
 @pytest.mark.parametrize("field", ["observation", "reward", "loss"])

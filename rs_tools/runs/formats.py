@@ -3,6 +3,7 @@
 2   version 0.2 (commit 2fb1043)
 3   has torch's own layers and Adam, the early updates, the reward scale and the average actor;
     config.json describes the task, and policy.npz holds answers to check itself by
+4   has one optimiser for the actor, the critics and alpha
 """
 
 from pathlib import Path
@@ -12,7 +13,7 @@ lazy import torch
 
 from envs_context import require
 
-FORMAT = 3
+FORMAT = 4
 # With these settings today's learner is format 2's, so a run goes on as it began.
 FORMAT_2_SETTINGS = {"early_updates": 0, "scale_rewards": False, "average_rate": 1.0}
 MOVED = {"rs_tools.adjusted_rule:AdjustedRule": "rs_tools.backtest.adjusted_rule:AdjustedRule"}
@@ -20,14 +21,14 @@ LAYERS = {"first": "0", "second": "3", "head": "6"}  # format 2's names, and pla
 type Weights = dict[str, torch.Tensor]
 
 
-def is_old(saved: dict[str, Any], path: Path) -> bool:
-    require(saved["format"] in (2, FORMAT), f"{path} is from another version of this project")
-    return bool(saved["format"] == 2)
+def format_of(saved: dict[str, Any], path: Path) -> int:
+    require(saved["format"] in (2, 3, FORMAT), f"{path} is from another version of this project")
+    return int(saved["format"])
 
 
 def upgrade_config(config: dict[str, Any], path: Path) -> dict[str, Any]:
-    if not is_old(config, path):
-        return config
+    if format_of(config, path) > 2:
+        return config | {"format": FORMAT}
     args = config["args"] | FORMAT_2_SETTINGS | {"eval_every": 0}
     spelt = {"true": True, "false": False}
     args["env_kwargs"] = {k: spelt.get(str(v), v) for k, v in args["env_kwargs"].items()}
@@ -36,8 +37,24 @@ def upgrade_config(config: dict[str, Any], path: Path) -> dict[str, Any]:
 
 
 def upgrade_checkpoint(checkpoint: dict[str, Any], path: Path, args: dict[str, Any]) -> None:
-    if not is_old(checkpoint, path):
-        return
+    if format_of(checkpoint, path) < 3:
+        from_format_2(checkpoint, args)
+    if format_of(checkpoint, path) < 4:
+        from_format_3(checkpoint)
+
+
+def from_format_3(checkpoint: dict[str, Any]) -> None:
+    """Join the optimiser of the actor and alpha with that of the critics."""
+    actors, critics = checkpoint["actor_optimiser"], checkpoint["critic_optimiser"]
+    (actor, alpha), (critic,) = actors["param_groups"], critics["param_groups"]
+    parts = (actors, actor), (critics, critic), (actors, alpha)
+    # A weight that has not yet had a gradient has no state.
+    states = [old["state"].get(index, {}) for old, group in parts for index in group["params"]]
+    groups = [actor, critic | {"params": [*range(len(actor["params"]), len(states))]}]
+    checkpoint["optimiser"] = {"state": dict(enumerate(states)), "param_groups": groups}
+
+
+def from_format_2(checkpoint: dict[str, Any], args: dict[str, Any]) -> None:
     old = checkpoint["agent"]
     agent = {key: old[key] for key in old if "standardise." in key or key.endswith(".level")}
     agent |= {"log_alpha": old["log_alpha"], "updates": old["critic_optimiser.steps"]}

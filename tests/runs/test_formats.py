@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import ROOT, files, log_rows, python
+import torch
+from support import ROOT, checkpoint, files, log_rows, python
 
 import envs_context as envs
 import rs_sac_continuous as rs
@@ -59,5 +60,17 @@ def test_run_resumes_as_its_own_version_would_and_loses_no_row(answers):
     actor, env = module.train(module.Args(**args)).actor, envs.make_env(args["env_id"], {})
     assert log_rows("run")[: len(rows)] == rows
     actions = np.array([envs.rescale(actor.act(x), env) for x in answers["observations"]])
-    np.testing.assert_allclose(actions, answers["actions_at_step_170"], atol=1e-4)
-    assert np.abs(actions - answers["actions"]).max() > 1e-2
+    # Before format 4, the actor's gradient was taken after the critics' step, not beside it.
+    moved = np.abs(np.subtract(answers["actions_at_step_170"], answers["actions"])).max()
+    np.testing.assert_allclose(actions, answers["actions_at_step_170"], atol=0.03 * moved)
+
+
+def test_each_weight_keeps_its_own_moments_from_format_3():
+    shutil.copytree(STORED / "format3/rs-sac", "run")
+    old, args = checkpoint("run"), read_config(Path("run"))["args"]
+    agent = rs.train(rs.Args(**args | {"run_dir": "run", "resume": True, "eval_episodes": 0}))
+    owners = {"critic": agent.critics.parameters()}
+    owners["actor"] = [*agent.actor.parameters(), agent.log_alpha]
+    for name, weights in owners.items():
+        states = dict(enumerate(agent.optimiser.state[weight] for weight in weights))
+        torch.testing.assert_close(states, old[f"{name}_optimiser"]["state"], rtol=0, atol=0)
