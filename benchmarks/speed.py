@@ -151,9 +151,9 @@ def throughput(rounds: int = 3) -> None:
     """Each program in turn on the same cores, round after round, so that ratios pair up in time."""
     targets = [
         ("Hopper-v5", 128, [0], ["ours", "sbx", "sb3", "limit"]),
-        ("Hopper-acc", None, [0], ["ours", "rs"]),
+        ("Hopper-acc", None, [0], ["ours", "rs", "dr", "pr", "sc"]),
     ]
-    timed_once = [("Hopper-acc", None, [0], ["dr", "pr", "sc", "eager"])]
+    timed_once = [("Hopper-acc", None, [0], ["eager"])]
     rows = []
     heats = [*itertools.product(range(rounds), targets), *((rounds - 1, c) for c in timed_once)]
     for number, (env_id, size, cores, programs) in heats:
