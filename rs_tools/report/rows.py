@@ -25,6 +25,7 @@ NOT_SETTINGS = run_folder.BOOKKEEPING | {"env_id", "env_kwargs", "seed", "exp_na
 METHODS = [method_name(algo) for algo in ALGOS]
 EVALUATED = ("nominal", "average", "worst")
 GRIDS = ("nominal", "validation", "test", "shocks", "custom")
+DIGITS = "%.8g"
 COLUMNS = {
     "runs": ["run", "status", "env_id", "env_kwargs", "method", "seed", "settings"],
     "episodes": ["run", "grid", "cell", "episode", "return", "length", *envs.OUTCOMES],
@@ -49,7 +50,13 @@ class Rows:
         for field in fields(self):
             with envs.replacing(folder / f"{field.name}.csv") as file:
                 table = getattr(self, field.name).infer_objects()
-                table.to_csv(file, index=False, lineterminator="\n", float_format="%.8g")
+                table.to_csv(file, index=False, lineterminator="\n", float_format=DIGITS)
+
+
+def as_stored(table: pd.DataFrame) -> pd.DataFrame:
+    """Rounded as `Rows.write` rounds, so that the stored rows give the very same report."""
+    numbers = table.select_dtypes("float")
+    return table.assign(**numbers.map(lambda number: float(DIGITS % number)))
 
 
 def outcomes(episodes: pd.DataFrame) -> list[str]:
@@ -129,8 +136,8 @@ def gather(folder: Path) -> Rows:
     require(episodes, f"{folder} holds no evaluated run, and no runs.csv")
     return Rows(
         pd.DataFrame(runs, columns=COLUMNS["runs"]).astype({"seed": "Int64"}),
-        pd.concat(episodes, names=["run"]).reset_index("run"),
-        pd.DataFrame(curves or None, columns=None if curves else COLUMNS["curves"]),
+        as_stored(pd.concat(episodes, names=["run"]).reset_index("run")),
+        as_stored(pd.DataFrame(curves or None, columns=None if curves else COLUMNS["curves"])),
         pd.DataFrame(columns=COLUMNS["traces"]),
     )
 

@@ -10,6 +10,7 @@ from support import train
 
 import envs_context as envs
 from rs_tools.report import __main__ as report
+from rs_tools.report.rows import Rows, gather
 
 
 def fake_run(method, seed, level, env_id="Task", repeats=1, cells=(0, 1), name=None, **settings):
@@ -128,6 +129,9 @@ def test_rows_alone_rebuild_every_table_and_figure():
         for seed in (1, 2):
             train(method, f"runs/{name}{seed}", seed=seed, eval_episodes=2, **beta)
     table()
+    fresh, stored = gather(Path("runs")), Rows.read(Path("out/rows"))
+    assert fresh.episodes["return"].tolist() == stored.episodes["return"].tolist()
+    assert fresh.curves["return"].tolist() == stored.curves["return"].tolist()
     shutil.rmtree("runs")
     table("out/rows", "again")
     made = [path.relative_to("out") for path in Path("out").rglob("*.*")]

@@ -205,7 +205,7 @@ def flip_a_weight(data):
         ),
         ("rs", {}, {"checkpoint.pt": flip_a_weight}, "checkpoint.pt is missing or damaged"),
         ("rs", {}, {"config.json": lambda data: data[:50]}, "config.json is damaged"),
-        ("rs", {}, {"config.json": lambda data: data.replace(b'at": 3', b'at": 9')}, "version"),
+        ("rs", {}, {"config.json": lambda data: data.replace(b'at": 4', b'at": 9')}, "version"),
         (
             "rs",
             {},
