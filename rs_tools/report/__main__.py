@@ -14,7 +14,7 @@ import envs_context as envs
 from envs_context import RunError, require
 from rs_tools import cli
 from rs_tools.report import figures, tables
-from rs_tools.report.rows import COLUMNS, Rows, gather, record_trace
+from rs_tools.report.rows import COLUMNS, Rows, as_stored, gather, record_trace
 
 
 def record_traces(folder: Path, runs: pd.DataFrame, rows: Rows) -> pd.DataFrame:
@@ -28,7 +28,7 @@ def record_traces(folder: Path, runs: pd.DataFrame, rows: Rows) -> pd.DataFrame:
             traces += [row for run in chosen for row in record_trace(folder, run, cell)]
         except RunError as error:
             print(f"No episode trace for {task}: {error}")
-    return pd.DataFrame(traces, columns=COLUMNS["traces"])
+    return as_stored(pd.DataFrame(traces, columns=COLUMNS["traces"]))
 
 
 def draw(
