@@ -229,6 +229,7 @@ class AntCross(RobotTask):
         "test": grid(mu=[-1.5, -0.5, 0.5, 1.5], sigma=[0.15, 0.45, 0.8]),
     }
     trace = {"obstacle_y": "obstacle's y (m)", "y": "own y (m)", "distance": "own x (m)"}
+    default_gamma = 0.98
     default_timesteps = 400_000  # its gait takes that long to settle
     LINE, REACH = 4.0, 0.6  # the line's x, and how near the torso's centre may come (m)
 
@@ -511,10 +512,7 @@ class Shocks(gym.Wrapper):
 
 
 def default_gamma(env: gym.Env) -> float:
-    """The task's own; or 1.6 seconds ahead, to see a fall coming, but always 50 to 200 steps."""
-    dt = declared(env, "dt")
-    usual = round(1 - min(max(dt / 1.6, 1 / 200), 1 / 50), 4) if isinstance(dt, float) else 0.99
-    gamma = declared(env, "default_gamma", usual)
+    gamma = declared(env, "default_gamma", 0.99)
     fits = isinstance(gamma, float | int) and 0 < gamma <= 1
     require(fits, f"the task's default_gamma must be a float in (0, 1], not {gamma!r}")
     return float(gamma)

@@ -43,7 +43,7 @@ import envs_context as envs
 from envs_context import RunError, require
 lazy from rs_tools.runs import resume, video  # only for --resume and --capture-video
 
-SCRIPT, FORMAT = Path(__file__), 4  # the format of config.json, checkpoint.pt and policy.npz
+SCRIPT, FORMAT = Path(__file__), 5  # the format of config.json, checkpoint.pt and policy.npz
 type Pair = tuple[Tensor, Tensor]
 
 
@@ -61,21 +61,23 @@ class Args:
     env_kwargs: envs.Settings = field(default_factory=dict)  # its keywords, as in `mu 0 sigma 1`
     seed: int = 1  # seeds the networks, the episodes and the batches
     total_timesteps: int | None = None  # steps to take (default: the task's own, or 100,000)
-    learning_starts: int = 10_000  # steps of uniformly random actions before the first update
+    learning_starts: int = 10_000  # steps of random actions before the first update
     buffer_size: int = 1_000_000  # transitions that the replay buffer keeps
     batch_size: int = 128  # transitions in each update
     hidden_size: int = 128  # width of the two hidden layers of every network
-    gamma: float | None = None  # discount (default: the task's own, or else 0.98 to 0.995)
-    early_updates: int = 20_000  # first updates, with a shorter horizon and more entropy
+    gamma: float | None = None  # discount (default: the task's own, or 0.99)
+    early_updates: int = 10_000  # first updates, with a shorter horizon
     scale_rewards: bool = True  # learn in reward scales, so that the task's units do not matter
     average_rate: float = 2e-4  # Polyak rate of the actor that is saved and evaluated
     tau: float = 0.04  # Polyak rate of the target critics
+    pessimism: float = 0.25  # share of the critics' disagreement that comes off their minimum
     policy_lr: float = 3e-4  # first learning rate of the actor
-    q_lr: float = 1e-3  # first learning rate of the critics and of alpha
-    updates_per_step: int = 1  # critic updates after each step in the task
-    policy_frequency: int = 2  # critic updates for each actor update
+    q_lr: float = 2e-3  # first learning rate of the critics and of alpha
+    updates_per_step: float = 0.5  # critic updates for each step in the task
+    policy_frequency: int = 4  # critic updates for each actor update
     alpha: float | None = None  # first weight of the entropy bonus (default: 0.1 reward scales)
-    autotune: bool = True  # tune alpha towards an entropy of -1 for each action dimension
+    autotune: bool = True  # tune alpha towards the target entropy
+    target_entropy: float = -0.5  # for each action dimension
 
     exp_name: str | None = None  # label in W&B and in the folder's name (default: the method's)
     run_dir: str | None = None  # folder for the run's files (default: a new one under runs/)
@@ -101,7 +103,7 @@ class Args:
 def baseline_target(agent: Agent, batch: Batch, noise: Tensor, gamma: Tensor, args: Args) -> Tensor:
     """The critics' target y [B]."""
     observation, critics = batch.next_observation, agent.target_critics
-    value = soft_value(agent, observation, noise)  # [B]
+    value = soft_value(agent, observation, noise, args)  # [B]
     if args.algo == "pr":
         smoothing = (0.2 * torch.randn_like(noise)).clamp(-0.5, 0.5)
         action = (agent.adversary.attack(observation) + smoothing).clamp(-1, 1)
@@ -203,10 +205,12 @@ class Standardiser(nn.Module):
 
 
 def network(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
-    layers: list[nn.Module] = []
+    layers: list[Any] = []
     for size in (inputs, hidden):  # the norm keeps features near 1, whatever the weights grow to
         layers += nn.Linear(size, hidden), nn.RMSNorm(hidden, 1e-5, False), nn.ReLU()
-    return nn.Sequential(*layers, nn.Linear(hidden, outputs))
+    layers[0].weight.data *= max(1, inputs**0.5 / 5)  # Adam's steps would swamp tiny weights
+    (last := nn.Linear(hidden, outputs)).weight.data /= 10  # actions and values start near 0
+    return nn.Sequential(*layers, last)
 
 
 class Actor(nn.Module):
@@ -239,8 +243,6 @@ class Critics(nn.Module):
         # Left to carry so large a constant, most units would end up always on, and learning stall.
         self.standardise, self.level = standardise, nn.Buffer(torch.zeros(()))
         self.q1, self.q2 = (network(len(standardise.mean) + actions, hidden, 1) for _ in range(2))
-        for parameter in (*self.q1[-1].parameters(), *self.q2[-1].parameters()):
-            parameter.data /= 10  # so that the first values are as small as without the gain below
 
     def forward(self, observation: Tensor, action: Tensor) -> Tensor:
         """Both values [2, ...]. A gain of 10 lets them grow as fast as returns do."""
@@ -304,10 +306,11 @@ class ReplayBuffer:
         return Batch(observation, action, reward[:, 0], terminated[:, 0], next_observation)
 
 
-def soft_value(agent: Agent, observation: Tensor, noise: Tensor) -> Tensor:
+def soft_value(agent: Agent, observation: Tensor, noise: Tensor, args: Args) -> Tensor:
     """V(s, z) by the target critics, from one action of the policy."""
     action, log_prob = agent.actor(observation, noise)
-    return torch.minimum(*agent.target_critics(observation, action)) - agent.alpha * log_prob
+    q1, q2 = agent.target_critics(observation, action)
+    return torch.minimum(q1, q2) - args.pessimism * (q1 - q2).abs() - agent.alpha * log_prob
 
 
 def in_phase(count: int, updates: Tensor, args: Any) -> Tensor:
@@ -316,13 +319,10 @@ def in_phase(count: int, updates: Tensor, args: Any) -> Tensor:
     return updates < (count if count <= planned * 2 / 3 else 0)
 
 
-def schedule(updates: Tensor, args: Any) -> Pair:
-    """The discount, and the entropy to aim for in each action dimension: gamma and -1 at last."""
-    # A far-sighted beginner finds standing still better than moving and falling, so the horizon
-    # 1 / (1 - gamma) grows from 20 steps. Meanwhile more entropy leads on from its first lunge.
-    early = in_phase(args.early_updates, updates, args)
-    growing = 1 - 0.05 * (max(1 - args.gamma, 1e-3) / 0.05) ** (updates / args.early_updates)
-    return torch.where(early, growing.clamp(max=args.gamma), args.gamma), torch.where(early, 0, -1)
+def schedule(updates: Tensor, args: Any) -> Tensor:
+    """The discount. Its horizon grows from 50 steps, or a beginner would rather stand than fall."""
+    growing = 1 - 0.02 * (max(1 - args.gamma, 1e-3) / 0.02) ** (updates / args.early_updates)
+    return growing.where(in_phase(args.early_updates, updates, args), 1).clamp(max=args.gamma)
 
 
 def follow(average: nn.Module, network: nn.Module, rate: float | Tensor) -> None:
@@ -341,7 +341,7 @@ def gradients(agent: Agent, batch: Batch, noises: Tensor, actor_too: bool, args:
         follow(agent.average_actor, agent.actor, (10 / agent.updates).clamp(args.average_rate, 1))
         follow(agent.target_critics, agent.critics, args.tau)
         agent.observe(batch, args)
-        scale, (gamma, entropy) = agent.reward_scale, schedule(agent.updates, args)
+        scale, gamma = agent.reward_scale, schedule(agent.updates, args)
         batch = batch._replace(reward=batch.reward / scale)
         target = baseline_target(agent, batch, next_noise, gamma, args)  # baselines
         agent.critics.level.lerp_(target.mean(), 0.05)
@@ -360,7 +360,7 @@ def gradients(agent: Agent, batch: Batch, noises: Tensor, actor_too: bool, args:
         if args.algo == "sc":  # SC-SAC
             value -= args.sc_epsilon * sensitivity(agent, agent.critics, batch.observation, noise)
         actor_loss = logs["losses/actor_loss"] = (agent.alpha * log_prob - value).mean()
-        surplus = -log_prob.detach().mean() - entropy * action.shape[1]
+        surplus = -log_prob.detach().mean() - args.target_entropy * action.shape[1]
         alpha_loss = agent.log_alpha.exp() * surplus if args.autotune else 0
         (actor_loss + alpha_loss).backward(inputs=[*agent.actor.parameters(), agent.log_alpha])
 
@@ -405,13 +405,14 @@ def check(args: Args) -> None:  # finds now whatever would fail later
     limits = dict.fromkeys(("gamma", "tau", "average_rate", "policy_lr", "q_lr"), 1.0)
     limits |= dict.fromkeys(("updates_per_step", "policy_frequency", "threads"), 1000)
     limits |= dict.fromkeys(("total_timesteps", "buffer_size", "checkpoint_every", "alpha"), 1e12)
-    limits |= {"batch_size": 65536, "hidden_size": 8192, "eval_episodes": 10**6}
+    limits |= {"batch_size": 65536, "hidden_size": 8192, "eval_episodes": 10**6, "pessimism": 10}
     limits |= {"pr_probability": 1, "sc_epsilon": 1000}  # baselines
-    counts = dict.fromkeys(("seed", "learning_starts", "early_updates", "eval_every"), 2**32 - 1)
-    for name, limit in (limits | counts).items():
+    counts = "seed", "learning_starts", "early_updates", "eval_every", "eval_episodes"
+    for name, limit in (dict.fromkeys(counts, 2**32 - 1) | limits).items():
         value, flag = getattr(args, name), "--" + name.replace("_", "-")
         require(0 <= (value or 0) <= limit, f"{flag} must be in [0, {limit:,.0f}], not {value}")
-        require(value != 0 or name in ("beta", "eval_episodes", *counts), f"{flag} must be above 0")
+        require(value != 0 or name in (*counts, "beta", "pessimism"), f"{flag} must be above 0")
+    require(-10 <= args.target_entropy <= 0.5, "--target-entropy must be in [-10, 0.5]")
     require(not args.cuda or torch.cuda.is_available(), "--cuda was given, but torch finds no GPU")
     require(args.eval_episodes or not args.eval_every, "--eval-every needs --eval-episodes")
     grids = [args.eval_grid] if args.eval_episodes else []
@@ -543,7 +544,7 @@ def train(args: Args) -> Agent:
                 episode = envs.Episode(env, int(rng.integers(2**31)), first=step)
             observation = episode.observation
             if step <= args.learning_starts:
-                action = rng.uniform(-1, 1, actions)
+                action = rng.uniform(-1, 1, actions) / actions**0.5  # as long in any dimension
             else:
                 action = act(observation, rng.standard_normal(actions))
                 if args.algo == "pr" and rng.random() < args.pr_probability:  # PR-SAC
@@ -553,7 +554,7 @@ def train(args: Args) -> Agent:
 
             # Learn.
             updates = args.updates_per_step if step >= args.learning_starts else 0
-            for count in range(step * updates, (step + 1) * updates):
+            for count in range(int(step * updates), int((step + 1) * updates)):
                 batch = buffer.sample(args.batch_size, rng, device)
                 noises = torch.randn(2, *batch.action.shape, device=device)
                 logs = differentiate(agent, batch, noises, count % args.policy_frequency == 0, args)

@@ -162,8 +162,8 @@ def throughput(rounds: int = 3) -> None:
             if size and program == "limit":
                 rate = matrix_limit(cores, size)
             else:
-                # The peers update their actor at every step.
-                updates = {"policy_frequency": 1} if size and program == "ours" else {}
+                as_peers = {"updates_per_step": 1, "policy_frequency": 1}
+                updates = as_peers if size and program == "ours" else {}
                 rate = steps_per_second(program, cores, env_id=env_id, **sizes, **updates)
             case = {"env_id": env_id, "size": size or "default", "cores": len(cores)}
             rows.append(

@@ -59,7 +59,7 @@ def read(run_dir: str | os.PathLike[str]) -> tuple[dict[str, np.ndarray], dict[s
     try:
         with np.load(path) as file:
             saved = dict(file)
-        if saved["format"] in (3, 4):
+        if saved["format"] in (3, 4, 5):
             return saved, json.loads(str(saved["task"]))
         if saved["format"] == 2:
             low, high = saved["action_low"], saved["action_high"]

@@ -21,6 +21,7 @@ HAS_EGL = bool(ctypes.util.find_library("EGL"))
 METHODS = ["rs", "sac", "dr", "pr", "sc"]
 SMALL = {"env_id": "toy_tasks:Chase", "total_timesteps": 160, "learning_starts": 100}
 SMALL |= {"hidden_size": 16, "batch_size": 16, "compile": False, "eval_episodes": 0}
+SMALL |= {"updates_per_step": 1}
 
 
 def train(method="rs", run_dir="run", **settings):

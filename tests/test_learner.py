@@ -11,27 +11,21 @@ from rs_tools.policy import load_policy
 
 def discounts(updates, **settings):
     args = rs.Args(**{"total_timesteps": 100_000} | settings)
-    return [rs.schedule(torch.tensor(n), args)[0].item() for n in updates]
+    return [rs.schedule(torch.tensor(n), args).item() for n in updates]
 
 
-@pytest.mark.parametrize("early_updates, expected", [(20_000, [0, 0, -1]), (0, [-1, -1, -1])])
-def test_entropy_target_is_higher_in_the_early_updates_alone(early_updates, expected):
-    args = rs.Args(gamma=0.99, total_timesteps=100_000, early_updates=early_updates)
-    assert [rs.schedule(torch.tensor(n), args)[1] for n in (0, 19_999, 20_000)] == expected
-
-
-def test_horizon_grows_geometrically_from_twenty_steps():
-    gammas = discounts([0, 10_000, 20_000], gamma=0.9875)
-    assert [1 / (1 - gamma) for gamma in gammas] == pytest.approx([20, 40, 80], rel=1e-4)
+def test_horizon_grows_geometrically_from_fifty_steps():
+    gammas = discounts([0, 5000, 10_000], gamma=0.995)
+    assert [1 / (1 - gamma) for gamma in gammas] == pytest.approx([50, 100, 200], rel=1e-4)
 
 
 @pytest.mark.parametrize("gamma", [0.3, 0.95, 0.99, 0.9999, 1.0])
 def test_discount_never_falls_nor_passes_gamma_and_ends_there_exactly(gamma):
-    gammas = discounts([*range(0, 20_001, 500), 10**9], gamma=gamma)
+    gammas = discounts([*range(0, 10_001, 250), 10**9], gamma=gamma)
     assert gammas == sorted(gammas) and gammas[-2:] == [np.float32(gamma)] * 2
 
 
-@pytest.mark.parametrize("updates_per_step", [1, 3])
+@pytest.mark.parametrize("updates_per_step", [0.5, 1, 3])
 def test_run_of_any_length_spends_its_last_third_at_gamma(updates_per_step):
     for steps in (10_001, 15_000, 19_999, 20_000, 29_000, 39_999, 40_000, 10**6):
         settings = {"total_timesteps": steps, "updates_per_step": updates_per_step}
@@ -47,7 +41,7 @@ def test_horizon_goes_on_from_where_a_run_stopped():
         patch.setattr(rs.Run, "save", lambda *given, **state: save(*given, **state) or 1 / 0)
         train(run_dir="probe", checkpoint_every=115, total_timesteps=200, **settings)
     gamma = checkpoint("probe")["losses"]["charts/gamma"]
-    assert 1 / (1 - gamma) == pytest.approx(20 * 5**0.5, rel=1e-4)
+    assert 1 / (1 - gamma) == pytest.approx(50 * 2**0.5, rel=1e-4)
     for steps in (200, 220):
         train(run_dir="probe", resume=True, total_timesteps=steps, **settings)
         assert checkpoint("probe")["losses"]["charts/gamma"] == np.float32(0.99)
@@ -92,7 +86,7 @@ def test_reward_scale_by_hand(rewards, ends, scale):
     assert agent.reward_scale.item() == pytest.approx(scale, rel=1e-3)
 
 
-@pytest.mark.parametrize("steps, waits", [(100_000, 40_000), (70_000, 40_000), (69_999, 0)])
+@pytest.mark.parametrize("steps, waits", [(100_000, 20_000), (70_000, 20_000), (69_999, 0)])
 def test_adversary_waits_for_twice_the_early_updates_if_a_third_of_the_run_is_left(steps, waits):
     def target(updates, **settings):
         args = rs.Args(total_timesteps=steps, hidden_size=8, **settings)
@@ -102,6 +96,18 @@ def test_adversary_waits_for_twice_the_early_updates_if_a_third_of_the_run_is_le
 
     assert torch.equal(target(waits), target(0, early_updates=0))
     assert torch.equal(target(0), target(0, beta=0)) == bool(waits)
+
+
+@pytest.mark.parametrize("env_id", ["Pendulum-v1", "Hopper-v5", "Ant-v5"])
+def test_first_random_actions_have_one_mean_length_in_any_dimension(env_id):
+    agent = train("sac", env_id=env_id, total_timesteps=500, learning_starts=600)
+    size, rows = len(agent.standardise.mean), checkpoint("run")["buffer"]
+    assert rows[:, size : -size - 2].square().sum(1).mean() == pytest.approx(1 / 3, rel=0.15)
+
+
+def test_first_layers_weights_do_not_shrink_with_many_inputs():
+    largest = [rs.network(inputs, 128, 1)[0].weight.max().item() for inputs in (4, 25, 400)]
+    assert largest == pytest.approx([0.5, 0.2, 0.2], rel=0.03)
 
 
 def test_small_returns_print_with_their_digits(capsys):

@@ -105,6 +105,7 @@ def test_beta_zero_is_bit_identical_to_sac():
 
 EXACT = {"hidden_size": 64, "batch_size": 128, "learning_starts": 30_000, "total_timesteps": 33_000}
 EXACT |= {"context_radius": 1.0}  # the slides' operator
+EXACT |= {"policy_frequency": 1}  # or so short a run would end before the actor arrives
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,7 @@ def test_losses_and_the_actors_gradient_equal_a_plain_calculation(algo):
     def actor_loss():
         total = 0
         for row in zip(batch.observation.numpy(), noise.numpy(), strict=True):
-            total -= by_hand.soft_value(old, agent.critics, *row)
+            total -= by_hand.soft_value(old, agent.critics, *row, pessimism=0)
             total += 0.2 * slope_by_differences(old, agent.critics, *row) if algo == "sc" else 0
         return total / 6
 
@@ -88,6 +88,9 @@ def test_losses_and_the_actors_gradient_equal_a_plain_calculation(algo):
         gradient.append((above - actor_loss()) / 2e-4)
         bias[index] += 1e-4
     assert agent.actor.network[-1].bias.grad.tolist() == pytest.approx(gradient, abs=1e-4)
+    rows = zip(batch.observation.numpy(), noise.numpy(), strict=True)
+    entropy = -np.mean([by_hand.policy(old.actor, *row)[1] for row in rows])
+    assert agent.log_alpha.grad.item() == pytest.approx(0.1 * (entropy + 0.5 * 2), abs=1e-4)
 
 
 def test_adversary_lowers_q_and_changes_nothing_else():

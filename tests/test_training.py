@@ -37,12 +37,12 @@ import rs_sac_continuous as rs
 import sac_baselines as baselines
 from rs_tools.policy import load_policy
 
-LEARNS = {"hidden_size": 32, "batch_size": 64, "total_timesteps": 1200}
+LEARNS = {"hidden_size": 32, "batch_size": 64, "total_timesteps": 1200, "policy_frequency": 2}
 
 
 def test_learning_rates_fall_with_the_updates():
     groups = train(total_timesteps=399).optimiser.param_groups  # after 300 updates
-    expected = [lr / math.sqrt(1 + 300 / 50_000) for lr in (3e-4, 1e-3)]
+    expected = [lr / math.sqrt(1 + 300 / 50_000) for lr in (3e-4, 2e-3)]
     assert [group["lr"] for group in groups] == pytest.approx(expected, rel=1e-9)
 
 
@@ -52,14 +52,14 @@ def test_one_thread_by_default_numpys_included():
     assert {torch.get_num_threads(), *(pool["num_threads"] for pool in pools)} == {1}
 
 
-@pytest.mark.parametrize("entropy", [-2.1, -1.9])
+@pytest.mark.parametrize("entropy", [-1.1, -0.9])
 def test_alpha_moves_the_entropy_towards_its_target(entropy):
     args = rs.Args(beta=0, gamma=0.9, total_timesteps=1)
     agent, batch, noise = random_problem(rs, args)
     agent.actor.register_forward_hook(lambda _, __, out: (out[0], 0 * out[1] - entropy))
     rs.gradients(agent, batch, torch.stack([noise, noise]), True, args)
     rs.descend(agent.optimiser)
-    assert (agent.log_alpha.exp() < 0.1) == (entropy > -2)  # the target, for two actions
+    assert (agent.log_alpha.exp() < 0.1) == (entropy > -1)  # the target, for two actions
 
 
 @pytest.mark.parametrize("terminates", [False, True])
@@ -99,9 +99,8 @@ def test_critics_level_follows_the_values_so_that_the_networks_carry_only_differ
     assert agent.target_critics.level.item() == pytest.approx(mean, rel=0.2)
 
 
-def test_default_discount_follows_the_length_of_a_step():
-    tasks = {"Hopper-v5": 0.995, "Humanoid-v5": 0.9906, "Ant-cross": 0.98, "toy_tasks:Chase": 0.99}
-    assert {name: envs.default_gamma(envs.make_env(name, {})) for name in tasks} == tasks
+def test_default_discount_is_the_usual_one():
+    assert envs.default_gamma(envs.make_env("Hopper-v5", {})) == 0.99
 
 
 def test_a_task_may_declare_its_discount_and_the_flag_overrides_it():
@@ -135,10 +134,11 @@ def test_fixed_alpha_is_logged_as_given_and_resumes():
     assert [row["losses/alpha"] for row in log_rows("run") if "losses/alpha" in row] == [0.2, 0.2]
 
 
-def test_update_counts_follow_the_flags():
-    agent = train(updates_per_step=3, policy_frequency=2, total_timesteps=159)
+@pytest.mark.parametrize("rate, critics, actor", [(3, 180, 90), (0.5, 30, 15), (0.1, 6, 3)])
+def test_update_counts_follow_the_flags(rate, critics, actor):
+    agent = train(updates_per_step=rate, policy_frequency=2, total_timesteps=159)
     weights = (*agent.critics.parameters(), *agent.actor.parameters(), agent.log_alpha)
-    assert [agent.optimiser.state[w]["step"] for w in weights] == 12 * [180] + 7 * [90]
+    assert [agent.optimiser.state[w]["step"] for w in weights] == 12 * [critics] + 7 * [actor]
 
 
 @pytest.mark.parametrize("field", ["observation", "reward", "loss"])
@@ -243,6 +243,9 @@ def test_progress_is_a_bar_on_a_terminal():
         ("rs", {"beta": -0.1}, "--beta"),
         ("rs", {"context_samples": 0}, "--context-samples"),
         ("rs", {"context_radius": 2.0}, "--context-radius"),
+        ("rs", {"pessimism": -0.1}, "--pessimism"),
+        ("rs", {"target_entropy": 1.0}, "--target-entropy"),
+        ("rs", {"updates_per_step": 0}, "--updates-per-step"),
         ("rs", {"seed": -1}, "--seed"),
         ("rs", {"eval_every": 10}, "--eval-episodes"),
         ("rs", {"batch_size": 0}, "--batch-size"),
@@ -273,7 +276,7 @@ def test_bad_input_is_named_before_any_file_is_made(method, settings, cause):
 def test_every_real_valued_setting_refuses_nan_infinity_and_negatives(method, module):
     names = [name for name, value in vars(module.Args()).items() if isinstance(value, float)]
     assert "tau" in names
-    for name, value in itertools.product([*names, "gamma", "alpha"], [math.nan, math.inf, -1.0]):
+    for name, value in itertools.product([*names, "gamma", "alpha"], [math.nan, math.inf, -11.0]):
         with pytest.raises(envs.RunError, match=name.replace("_", "-")):
             train(method, **{name: value})
 

@@ -4,6 +4,7 @@
 3   has torch's own layers and Adam, the early updates, the reward scale and the average actor;
     config.json describes the task, and policy.npz holds answers to check itself by
 4   has one optimiser for the actor, the critics and alpha
+5   has the settings `pessimism` and `target_entropy`
 """
 
 from pathlib import Path
@@ -13,8 +14,9 @@ lazy import torch
 
 from envs_context import require
 
-FORMAT = 4
-# With these settings today's learner is format 2's, so a run goes on as it began.
+FORMAT = 5
+# With these settings today's learner is an earlier format's, so a run goes on as it began.
+FORMAT_4_SETTINGS = {"pessimism": 0.0, "target_entropy": -1.0}
 FORMAT_2_SETTINGS = {"early_updates": 0, "scale_rewards": False, "average_rate": 1.0}
 MOVED = {"rs_tools.adjusted_rule:AdjustedRule": "rs_tools.backtest.adjusted_rule:AdjustedRule"}
 LAYERS = {"first": "0", "second": "3", "head": "6"}  # format 2's names, and places in `network`
@@ -22,11 +24,14 @@ type Weights = dict[str, torch.Tensor]
 
 
 def format_of(saved: dict[str, Any], path: Path) -> int:
-    require(saved["format"] in (2, 3, FORMAT), f"{path} is from another version of this project")
+    known = saved["format"] in range(2, FORMAT + 1)
+    require(known, f"{path} is from another version of this project")
     return int(saved["format"])
 
 
 def upgrade_config(config: dict[str, Any], path: Path) -> dict[str, Any]:
+    if format_of(config, path) < 5:
+        config = config | {"args": config["args"] | FORMAT_4_SETTINGS}
     if format_of(config, path) > 2:
         return config | {"format": FORMAT}
     args = config["args"] | FORMAT_2_SETTINGS | {"eval_every": 0}

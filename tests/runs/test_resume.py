@@ -42,6 +42,7 @@ RESUME = (*TRAINER, "--resume", "--run-dir", "run")
 )
 def test_two_halves_equal_the_whole_even_mid_episode_with_a_wrapped_buffer(method, env_id):
     settings = {"env_id": env_id, "buffer_size": 300, "learning_starts": 440, "policy_frequency": 3}
+    settings |= {"updates_per_step": 0.5}
     train(method, "whole", total_timesteps=520, **settings)
     train(method, "halves", total_timesteps=499, **settings)
     train(method, "halves", total_timesteps=520, resume=True, **settings)
@@ -205,7 +206,7 @@ def flip_a_weight(data):
         ),
         ("rs", {}, {"checkpoint.pt": flip_a_weight}, "checkpoint.pt is missing or damaged"),
         ("rs", {}, {"config.json": lambda data: data[:50]}, "config.json is damaged"),
-        ("rs", {}, {"config.json": lambda data: data.replace(b'at": 4', b'at": 9')}, "version"),
+        ("rs", {}, {"config.json": lambda data: data.replace(b'at": 5', b'at": 9')}, "version"),
         (
             "rs",
             {},
