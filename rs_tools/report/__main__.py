@@ -5,6 +5,7 @@ python -m rs_tools.report report/rows --out again
 """
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import matplotlib
@@ -14,7 +15,7 @@ import envs_context as envs
 from envs_context import RunError, require
 from rs_tools import cli
 from rs_tools.report import figures, tables
-from rs_tools.report.rows import COLUMNS, Rows, as_stored, gather, record_trace
+from rs_tools.report.rows import COLUMNS, Rows, gather, record_trace
 
 
 def record_traces(folder: Path, runs: pd.DataFrame, rows: Rows) -> pd.DataFrame:
@@ -28,7 +29,7 @@ def record_traces(folder: Path, runs: pd.DataFrame, rows: Rows) -> pd.DataFrame:
             traces += [row for run in chosen for row in record_trace(folder, run, cell)]
         except RunError as error:
             print(f"No episode trace for {task}: {error}")
-    return as_stored(pd.DataFrame(traces, columns=COLUMNS["traces"]))
+    return pd.DataFrame(traces, columns=COLUMNS["traces"])
 
 
 def draw(
@@ -72,7 +73,7 @@ def main(folder: Path, /, out: Path = Path("report")) -> None:
     missing += [f"{run}: repeats another run's settings and seed" for run in runs.run[runs.repeat]]
     runs = runs[~runs.repeat]
     if not from_rows:
-        rows.traces = record_traces(folder, runs, rows)
+        rows = replace(rows, traces=record_traces(folder, runs, rows))
     table, iqm = tables.summarise(runs), tables.across_tasks(runs)
     shocks = tables.under_shocks(runs, rows)
     text = tables.markdown(table, iqm, shocks, missing)

@@ -41,6 +41,12 @@ class Rows:
     curves: pd.DataFrame
     traces: pd.DataFrame
 
+    def __post_init__(self) -> None:
+        """Round as `write` does, so that the stored rows give the very same report."""
+        for name, table in vars(self).items():
+            rounded = table.select_dtypes("float").map(lambda number: float(DIGITS % number))
+            setattr(self, name, table.assign(**rounded))
+
     @classmethod
     def read(cls, folder: Path) -> Rows:
         return cls(*(read_table(folder / f"{name}.csv", c) for name, c in COLUMNS.items()))
@@ -51,12 +57,6 @@ class Rows:
             with envs.replacing(folder / f"{field.name}.csv") as file:
                 table = getattr(self, field.name).infer_objects()
                 table.to_csv(file, index=False, lineterminator="\n", float_format=DIGITS)
-
-
-def as_stored(table: pd.DataFrame) -> pd.DataFrame:
-    """Rounded as `Rows.write` rounds, so that the stored rows give the very same report."""
-    numbers = table.select_dtypes("float")
-    return table.assign(**numbers.map(lambda number: float(DIGITS % number)))
 
 
 def outcomes(episodes: pd.DataFrame) -> list[str]:
@@ -136,8 +136,8 @@ def gather(folder: Path) -> Rows:
     require(episodes, f"{folder} holds no evaluated run, and no runs.csv")
     return Rows(
         pd.DataFrame(runs, columns=COLUMNS["runs"]).astype({"seed": "Int64"}),
-        as_stored(pd.concat(episodes, names=["run"]).reset_index("run")),
-        as_stored(pd.DataFrame(curves or None, columns=None if curves else COLUMNS["curves"])),
+        pd.concat(episodes, names=["run"]).reset_index("run"),
+        pd.DataFrame(curves or None, columns=None if curves else COLUMNS["curves"]),
         pd.DataFrame(columns=COLUMNS["traces"]),
     )
 

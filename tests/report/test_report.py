@@ -120,6 +120,14 @@ def test_missing_damaged_and_repeated_runs_are_shown_and_left_out():
         assert line in text
 
 
+def test_every_table_of_rows_holds_just_what_it_stores():
+    rows = Rows(*[pd.DataFrame({"value": [1 / 3, 2e9 / 3]})] * 4)
+    rows.write(Path("rows"))
+    for name, held in vars(rows).items():
+        stored = pd.read_csv(f"rows/{name}.csv").value.tolist()
+        assert held.value.tolist() == stored == [0.33333333, 666_666_670]
+
+
 def test_rows_alone_rebuild_every_table_and_figure():
     for name, method, beta in (
         ("a", "sac", {}),
