@@ -6,10 +6,12 @@ import os
 import subprocess
 import sys
 import time
+import types
 from pathlib import Path
 
 import numpy as np
 import torch
+import tyro
 
 import rs_sac_continuous as rs
 import sac_baselines as baselines
@@ -44,6 +46,13 @@ def start(*words, env=None, **options):
     return subprocess.Popen(
         command, env=os.environ | paths | (env or {}), text=True, **pipes | options
     )
+
+
+def in_this_process(job):
+    """In place of `Job.start`, since a new process takes longer than so short a run."""
+    trainer = rs if "rs_sac" in job.command[1] else baselines
+    trainer.train(tyro.cli(trainer.Args, args=job.command[2:]))
+    return types.SimpleNamespace(poll=lambda: 0)
 
 
 def python(*words, status=0, **options):

@@ -3,18 +3,14 @@ import os
 import shutil
 import signal
 import subprocess
-import types
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-import tyro
-from support import ROOT, files, python, start, wait_until, write_series
+from support import ROOT, files, in_this_process, python, start, wait_until, write_series
 
 import envs_context as envs
-import rs_sac_continuous as rs
-import sac_baselines as baselines
 from rs_tools.backtest import __main__ as backtest
 from rs_tools.backtest import ledger
 from rs_tools.backtest.terms import Shop
@@ -25,13 +21,6 @@ from rs_tools.traces import series as traces
 
 DATES, DEMAND = (part[:100] for part in envs.shipped_demand()["lamb"])
 QUICK = {"betas": (0.1, 0.5), "total_timesteps": 120, "compile": False}
-
-
-def in_this_process(job):
-    """In place of `Job.start`, since a new process takes longer than so short a run."""
-    trainer = rs if "rs_sac" in job.command[1] else baselines
-    trainer.train(tyro.cli(trainer.Args, args=job.command[2:]))
-    return types.SimpleNamespace(poll=lambda: 0)
 
 
 def run(name, demand=DEMAND, **settings):

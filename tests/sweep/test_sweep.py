@@ -5,10 +5,12 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import ROOT, checkpoint, files, python, start, wait_until
+import tyro
+from support import ROOT, checkpoint, files, in_this_process, python, start, wait_until
 
 from envs_context import RunError
 from rs_tools.report import __main__ as report
+from rs_tools.sweep import __main__ as sweep
 from rs_tools.sweep import jobs
 
 SETTINGS = [
@@ -30,10 +32,11 @@ SWEEP = [
 ]
 
 
-def test_sweep_killed_halfway_gives_the_table_of_an_unbroken_one():
+def test_sweep_killed_halfway_gives_the_table_of_an_unbroken_one(monkeypatch):
     words = [*SWEEP, "--algos", "rs", "--seeds", "1", "2", "3", "--total-timesteps", "200"]
     words += ["--settings", *SETTINGS, "--out"]
-    python(*words, "whole")
+    monkeypatch.setattr(jobs.Job, "start", in_this_process)
+    tyro.cli(sweep.main, args=[*words[2:], "whole"])
     process = start(*words, "broken", start_new_session=True)
     wait_until(lambda: any(Path("broken").glob("*/*/seed3/checkpoint.pt")))
     os.killpg(process.pid, signal.SIGKILL)
