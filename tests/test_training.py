@@ -1,7 +1,6 @@
 """The SAC core and the loop, which both trainers have, and what they say to bad input."""
 
 import contextlib
-import itertools
 import json
 import math
 import os
@@ -99,8 +98,9 @@ def test_critics_level_follows_the_values_so_that_the_networks_carry_only_differ
     assert agent.target_critics.level.item() == pytest.approx(mean, rel=0.2)
 
 
-def test_default_discount_is_the_usual_one():
-    assert envs.default_gamma(envs.make_env("Hopper-v5", {})) == 0.99
+def test_default_discount_is_the_usual_one_unless_declared():
+    tasks = {"Hopper-v5": 0.99, "Humanoid-v5": 0.99, "Ant-cross": 0.98, "toy_tasks:Chase": 0.99}
+    assert {name: envs.default_gamma(envs.make_env(name, {})) for name in tasks} == tasks
 
 
 def test_a_task_may_declare_its_discount_and_the_flag_overrides_it():
@@ -276,9 +276,10 @@ def test_bad_input_is_named_before_any_file_is_made(method, settings, cause):
 def test_every_real_valued_setting_refuses_nan_infinity_and_negatives(method, module):
     names = [name for name, value in vars(module.Args()).items() if isinstance(value, float)]
     assert "tau" in names
-    for name, value in itertools.product([*names, "gamma", "alpha"], [math.nan, math.inf, -11.0]):
-        with pytest.raises(envs.RunError, match=name.replace("_", "-")):
-            train(method, **{name: value})
+    for name in (*names, "gamma", "alpha"):
+        for value in (math.nan, math.inf, -11.0 if name == "target_entropy" else -1.0):
+            with pytest.raises(envs.RunError, match=name.replace("_", "-")):
+                train(method, **{name: value})
 
 
 def test_infinite_action_bounds_are_refused():
