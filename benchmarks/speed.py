@@ -240,9 +240,10 @@ def waits() -> None:
         # A cheetah without training plays every episode to its end, as a good policy does.
         run, task = scratch / "run", {"env_id": "HalfCheetah-acc", "learning_starts": 10**6}
         clock("set-up", *train(20_000, run, **task, eval_episodes=10))
-        clock("set-up", *train(Args.learning_starts, scratch / "warm"))
+        first_update = Args.learning_starts + 1  # an update follows every second step
+        clock("set-up", *train(first_update, scratch / "warm"))
         clock("--help", "rs_sac_continuous.py", "--help")
-        clock("start, first update, save and exit", *train(Args.learning_starts, scratch / "new"))
+        clock("start, first update, save and exit", *train(first_update, scratch / "new"))
         clock("evaluate HalfCheetah-acc's validation grid", "-m", "rs_tools.evaluate", run)
         for count in (500, 2000):
             out = scratch / f"sweep{count}"
