@@ -144,7 +144,7 @@ class CruiseControl(RobotTask):
         "test": ([-0.75, -0.25, 0.25, 0.75], [0.05, 0.3, 1.0, 2.0]),
     }
     trace = {"lead_speed": "lead speed (m/s)", "speed": "own speed (m/s)", "gap": "gap (m)"}
-    default_gamma = 0.99
+    default_gamma, default_first_horizon = 0.99, 50  # standing still tempts a beginner here
     STEPS, BREAK = 500, 60  # a log's break of more seconds than this ends a trip, and any episode
     MAX_GAP = 6.0  # the gap saturates: were a lost car an ending, the adversary would drive off
 
@@ -511,11 +511,14 @@ class Shocks(gym.Wrapper):
         return result
 
 
-def default_gamma(env: gym.Env) -> float:
-    gamma = declared(env, "default_gamma", 0.99)
-    fits = isinstance(gamma, float | int) and 0 < gamma <= 1
-    require(fits, f"the task's default_gamma must be a float in (0, 1], not {gamma!r}")
-    return float(gamma)
+def default(env: gym.Env, name: str) -> Any:
+    """The task's own value for a setting of the trainers, or else the usual one."""
+    known = {"gamma": (0.99, 1), "timesteps": (100_000, 10**12), "first_horizon": (100, 1000)}
+    usual, most = known[name]
+    value, kind = declared(env, f"default_{name}", usual), type(usual)
+    fits = isinstance(value, float | int | np.number) and 0 < value <= most and kind(value) > 0
+    require(fits, f"the task's default_{name} must be a number in (0, {most:,}], not {value!r}")
+    return kind(value)
 
 
 def describe(env: gym.Env) -> dict[str, Any]:

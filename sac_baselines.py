@@ -66,7 +66,8 @@ class Args:
     batch_size: int = 128  # transitions in each update
     hidden_size: int = 128  # width of the two hidden layers of every network
     gamma: float | None = None  # discount (default: the task's own, or 0.99)
-    early_updates: int = 10_000  # first updates, with a shorter horizon
+    early_updates: int = 10_000  # first updates, in which the horizon grows to gamma's
+    first_horizon: int | None = None  # where it starts, in steps (default: the task's own, or 100)
     scale_rewards: bool = True  # learn in reward scales, so that the task's units do not matter
     average_rate: float = 2e-4  # Polyak rate of the actor that is saved and evaluated
     tau: float = 0.04  # Polyak rate of the target critics
@@ -320,8 +321,9 @@ def in_phase(count: int, updates: Tensor, args: Any) -> Tensor:
 
 
 def schedule(updates: Tensor, args: Any) -> Tensor:
-    """The discount. Its horizon grows from 50 steps, or a beginner would rather stand than fall."""
-    growing = 1 - 0.02 * (max(1 - args.gamma, 1e-3) / 0.02) ** (updates / args.early_updates)
+    """The discount. Its horizon grows at first, or a beginner would rather stand than fall."""
+    first, last = args.first_horizon, 1 / max(1 - args.gamma, 1e-3)
+    growing = 1 - (first / last) ** (updates / args.early_updates) / first
     return growing.where(in_phase(args.early_updates, updates, args), 1).clamp(max=args.gamma)
 
 
@@ -363,7 +365,6 @@ def gradients(agent: Agent, batch: Batch, noises: Tensor, actor_too: bool, args:
         surplus = -log_prob.detach().mean() - args.target_entropy * action.shape[1]
         alpha_loss = agent.log_alpha.exp() * surplus if args.autotune else 0
         (actor_loss + alpha_loss).backward(inputs=[*agent.actor.parameters(), agent.log_alpha])
-
     logs = {name: scale * figure.detach() for name, figure in logs.items()}  # in the task's units
     return logs | {"losses/alpha": scale * agent.alpha, "charts/gamma": gamma}
 
@@ -402,13 +403,13 @@ def compiled(function: Any, args: Args, signals: dict) -> Any:
 
 
 def check(args: Args) -> None:  # finds now whatever would fail later
-    limits = dict.fromkeys(("gamma", "tau", "average_rate", "policy_lr", "q_lr"), 1.0)
-    limits |= dict.fromkeys(("updates_per_step", "policy_frequency", "threads"), 1000)
-    limits |= dict.fromkeys(("total_timesteps", "buffer_size", "checkpoint_every", "alpha"), 1e12)
-    limits |= {"batch_size": 65536, "hidden_size": 8192, "eval_episodes": 10**6, "pessimism": 10}
-    limits |= {"pr_probability": 1, "sc_epsilon": 1000}  # baselines
+    most = dict.fromkeys(("gamma", "tau", "average_rate", "policy_lr", "q_lr"), 1.0)
+    most |= dict.fromkeys(("updates_per_step", "policy_frequency", "threads", "first_horizon"), 1e3)
+    most |= dict.fromkeys(("total_timesteps", "buffer_size", "checkpoint_every", "alpha"), 1e12)
+    most |= {"batch_size": 65536, "hidden_size": 8192, "eval_episodes": 10**6, "pessimism": 10}
+    most |= {"pr_probability": 1, "sc_epsilon": 1000}  # baselines
     counts = "seed", "learning_starts", "early_updates", "eval_every", "eval_episodes"
-    for name, limit in (dict.fromkeys(counts, 2**32 - 1) | limits).items():
+    for name, limit in (dict.fromkeys(counts, 2**32 - 1) | most).items():
         value, flag = getattr(args, name), "--" + name.replace("_", "-")
         require(0 <= (value or 0) <= limit, f"{flag} must be in [0, {limit:,.0f}], not {value}")
         require(value != 0 or name in (*counts, "beta", "pessimism"), f"{flag} must be above 0")
@@ -500,11 +501,11 @@ def train(args: Args) -> Agent:
     threadpool_limits(args.threads, "blas")  # NumPy's
     torch.set_flush_denormal(True)  # Adam's moments for dead units would slow every step
     rng, device = np.random.default_rng(args.seed), "cuda" if args.cuda else "cpu"
-
     env = envs.make_env(*(task := (args.env_id, args.env_kwargs)))
-    total = args.total_timesteps or int(envs.declared(env, "default_timesteps", 100_000))
+    total = args.total_timesteps or envs.default(env, "timesteps")
     args = replace(args, total_timesteps=total, exp_name=args.exp_name or args.method)
-    args.gamma = args.gamma or envs.default_gamma(env)
+    args.gamma = args.gamma or envs.default(env, "gamma")
+    args.first_horizon = args.first_horizon or envs.default(env, "first_horizon")
     observations, actions = map(gym.spaces.flatdim, (env.observation_space, env.action_space))
     agent = Agent(observations, actions, args).to(device)
     if args.algo == "pr":  # PR-SAC

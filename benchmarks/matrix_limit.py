@@ -33,7 +33,7 @@ class Products(TorchDispatchMode):
 
 def main(size: int, threads: int, /) -> None:
     torch.set_num_threads(threads)
-    args = sac.Args(hidden_size=size, gamma=0.99, total_timesteps=10**6)
+    args = sac.Args(hidden_size=size, gamma=0.99, first_horizon=100, total_timesteps=10**6)
     agent = sac.Agent(11, 3, args)
     batch = sac.Batch(*(torch.rand(size, *shape) for shape in ([11], [3], [], [], [11])))
     with Products() as products:

@@ -22,7 +22,7 @@ def main() -> None:
     lines = []
     for env_id in STEPS:
         with envs.make_env(env_id, {}) as env:
-            shared = {"gamma": envs.default_gamma(env)}
+            shared = {"gamma": envs.default(env, "gamma")}
         rs, sac = Variant(env_id, "rs", shared | ADVERSARY), Variant(env_id, "sac", shared)
         own, plain = (TUNE, TUNE) if env_id in DISCOUNTS else (DEFAULTS, QUALIFY)
         own.run([rs], own.seeds)

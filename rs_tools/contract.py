@@ -92,7 +92,8 @@ def main(env_id: str, /, env_kwargs: Settings | None = None) -> None:
     settings = env_kwargs or {}
     envs.check_task(env_id, settings, ["validation", "test"], context=True)  # as the trainers do
     with make_env(env_id, settings) as env:
-        envs.default_gamma(env)
+        for setting in ("gamma", "timesteps", "first_horizon"):
+            envs.default(env, setting)
         has_shocks = hasattr(env.unwrapped, "next_context")
     with envs.blaming(env_id):
         check_contract(lambda: make_env(env_id, settings))

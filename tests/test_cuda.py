@@ -30,7 +30,7 @@ def gradients(module, agent, batch, noise, args):
 def test_compiled_gradients_are_the_cpus(method):
     # The devices draw different numbers, so the only candidates are Z's two ends.
     module, own = (rs, {"context_samples": 2}) if method == "rs" else (baselines, {"algo": method})
-    own |= {"gamma": 0.9, "total_timesteps": 20_000}
+    own |= {"gamma": 0.9, "first_horizon": 100, "total_timesteps": 20_000}
     on_cpu, on_gpu = module.Args(**own, compile=False), module.Args(**own, cuda=True)
     agent, batch, noise = random_problem(module, on_cpu)
     agent.context = np.array([[-1.0], [1.0]]), [4]

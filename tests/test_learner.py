@@ -10,13 +10,27 @@ from rs_tools.policy import load_policy
 
 
 def discounts(updates, **settings):
-    args = rs.Args(**{"total_timesteps": 100_000} | settings)
+    args = rs.Args(**{"total_timesteps": 100_000, "first_horizon": 50} | settings)
     return [rs.schedule(torch.tensor(n), args).item() for n in updates]
 
 
-def test_horizon_grows_geometrically_from_fifty_steps():
-    gammas = discounts([0, 5000, 10_000], gamma=0.995)
-    assert [1 / (1 - gamma) for gamma in gammas] == pytest.approx([50, 100, 200], rel=1e-4)
+@pytest.mark.parametrize("horizons", [(50, 100, 200), (2, 20, 200), (200, 200, 200)])
+def test_horizon_grows_geometrically_from_the_first(horizons):
+    gammas = discounts([0, 5000, 10_000], gamma=0.995, first_horizon=horizons[0])
+    assert [1 / (1 - gamma) for gamma in gammas] == pytest.approx(horizons, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("env_id", "flag", "horizon"),
+    [("Hopper-acc", None, 50), ("Hopper-acc", 20, 20), ("Inventory", None, 100)],
+)
+def test_first_horizon_is_the_flags_or_the_tasks_or_a_hundred(env_id, flag, horizon):
+    settings = {"learning_starts": 100, "total_timesteps": 110, "early_updates": 5}
+    with pytest.raises(ZeroDivisionError), pytest.MonkeyPatch.context() as patch:
+        save = rs.Run.save
+        patch.setattr(rs.Run, "save", lambda *given, **state: save(*given, **state) or 1 / 0)
+        train(env_id=env_id, gamma=0.999, first_horizon=flag, checkpoint_every=100, **settings)
+    assert 1 / (1 - checkpoint("run")["losses"]["charts/gamma"]) == pytest.approx(horizon, 1e-4)
 
 
 @pytest.mark.parametrize("gamma", [0.3, 0.95, 0.99, 0.9999, 1.0])
@@ -34,7 +48,7 @@ def test_run_of_any_length_spends_its_last_third_at_gamma(updates_per_step):
 
 
 def test_horizon_goes_on_from_where_a_run_stopped():
-    settings = {"early_updates": 30}
+    settings = {"early_updates": 30, "first_horizon": 50}
     train(run_dir="whole", total_timesteps=220, **settings)
     with pytest.raises(ZeroDivisionError), pytest.MonkeyPatch.context() as patch:
         save = rs.Run.save

@@ -13,7 +13,8 @@ import sac_baselines as baselines
 
 
 def problem(algo, rows=6):
-    args = baselines.Args(algo, gamma=0.9, total_timesteps=1, batch_size=rows, hidden_size=16)
+    sizes = {"batch_size": rows, "hidden_size": 16}
+    args = baselines.Args(algo, gamma=0.9, first_horizon=100, total_timesteps=1, **sizes)
     args.pr_probability, args.sc_epsilon = 0.3, 0.2
     agent, batch, noise = random_problem(baselines, args)
     agent.adversary = baselines.Adversary(agent, 2, args)

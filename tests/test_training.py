@@ -53,7 +53,7 @@ def test_one_thread_by_default_numpys_included():
 
 @pytest.mark.parametrize("entropy", [-1.1, -0.9])
 def test_alpha_moves_the_entropy_towards_its_target(entropy):
-    args = rs.Args(beta=0, gamma=0.9, total_timesteps=1)
+    args = rs.Args(beta=0, gamma=0.9, first_horizon=100, total_timesteps=1)
     agent, batch, noise = random_problem(rs, args)
     agent.actor.register_forward_hook(lambda _, __, out: (out[0], 0 * out[1] - entropy))
     rs.gradients(agent, batch, torch.stack([noise, noise]), True, args)
@@ -100,17 +100,24 @@ def test_critics_level_follows_the_values_so_that_the_networks_carry_only_differ
 
 def test_default_discount_is_the_usual_one_unless_declared():
     tasks = {"Hopper-v5": 0.99, "Humanoid-v5": 0.99, "Ant-cross": 0.98, "toy_tasks:Chase": 0.99}
-    assert {name: envs.default_gamma(envs.make_env(name, {})) for name in tasks} == tasks
+    assert {name: envs.default(envs.make_env(name, {}), "gamma") for name in tasks} == tasks
 
 
 def test_a_task_may_declare_its_discount_and_the_flag_overrides_it():
     for run, flag, expected in ("own", None, 0.3**0.25), ("given", 0.9, 0.9):
         train(env_id="Inventory", env_kwargs={"lead_time": 3}, gamma=flag, run_dir=run)
         assert json.loads(files(run)["config.json"])["args"]["gamma"] == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "unfit"), [("gamma", 1.5), ("timesteps", 0.5), ("first_horizon", 0.5)]
+)
+def test_a_declared_default_that_cannot_be_meant_is_refused(name, unfit):
     env = envs.make_env("Inventory", {})
-    for env.unwrapped.default_gamma in 0, 1.5, math.nan, "0.9":
-        with pytest.raises(envs.RunError, match="default_gamma"):
-            envs.default_gamma(env)
+    for value in 0, -1, unfit, math.nan, math.inf, "0.9":
+        setattr(env.unwrapped, f"default_{name}", value)
+        with pytest.raises(envs.RunError, match=f"default_{name}"):
+            envs.default(env, name)
 
 
 def test_uneven_action_bounds_are_respected_and_reached():
