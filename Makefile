@@ -2,9 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 PEERS = benchmarks/peers
-MEASURE ?= race
+MEASURE ?= throughput
 
-.PHONY: train test lint reproduce benchmark
+.PHONY: train test lint reproduce race benchmark
 
 train: $(VENV)/installed
 	$(BIN)/python rs_sac_continuous.py --env-id Hopper-acc --beta 0.1
@@ -24,6 +24,10 @@ reproduce: $(VENV)/installed
 	$(BIN)/python experiments/replicate.py
 	$(BIN)/python experiments/ablate.py
 	$(BIN)/python -m rs_tools.report results/test --out runs/report
+
+# Races our SAC against SBX's SAC and CrossQ, wherever results/race/ has no rows yet.
+race: $(VENV)/installed $(PEERS)/.venv/installed
+	$(BIN)/python benchmarks/race.py
 
 # Times our trainers beside SBX and Stable-Baselines3. MEASURE is a command of speed.py.
 benchmark: $(VENV)/installed $(PEERS)/.venv/installed

@@ -1,6 +1,6 @@
 """Print how many SAC updates a second the matrix products alone would allow, on Hopper-v5's sizes.
 
-python benchmarks/matrix_limit.py SIZE THREADS
+python benchmarks/matrix_limit.py SIZE
 """
 
 import sys
@@ -31,8 +31,8 @@ class Products(TorchDispatchMode):
         return operator(*args, **kwargs or {})
 
 
-def main(size: int, threads: int, /) -> None:
-    torch.set_num_threads(threads)
+def main(size: int, /) -> None:
+    torch.set_num_threads(1)
     args = sac.Args(hidden_size=size, gamma=0.99, first_horizon=100, total_timesteps=10**6)
     agent = sac.Agent(11, 3, args)
     batch = sac.Batch(*(torch.rand(size, *shape) for shape in ([11], [3], [], [], [11])))

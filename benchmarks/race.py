@@ -2,25 +2,23 @@
 
     python benchmarks/race.py
 
-It trains whatever has no rows in results/race/ for this kind of processor, and then prints the
-table and draws the figure. To race a changed learner, delete the scores of both "ours" contenders.
+It trains whatever has no rows in results/race/, and then prints the table and draws the figure.
+To race a changed learner, delete the scores of both "ours" contenders.
 """
 
 import itertools
 import json
 import math
-import re
 import subprocess
 import sys
 import tempfile
 import threading
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 from matplotlib.figure import Figure
 from score import score
-from stopwatch import PEERS, PEERS_PYTHON, ROOT, one_per_core, timed_rows
+from stopwatch import PEERS, PEERS_PYTHON, ROOT, one_per_core, processor, timed_rows
 
 from envs_context import require
 from rs_tools import cli
@@ -60,12 +58,6 @@ CONTENDERS = {
 }
 
 
-def processor() -> str:
-    """A virtual machine's processor may have a brand for its name, so the numbers go with it."""
-    facts = dict(re.findall(r"(.+?)\s*: (.*)", Path("/proc/cpuinfo").read_text()))
-    return f"{facts['model name']} (family {facts['cpu family']}, model {facts['model']})"
-
-
 def versions(program: str) -> str:
     peers = [str(PEERS_PYTHON), "-c", VERSIONS, "sbx-rl", "jax"]
     command = peers if program in PEERS else [sys.executable, "-c", VERSIONS, "torch"]
@@ -100,17 +92,30 @@ def keep(case: dict[str, Any], row: dict[str, Any], curve: pd.DataFrame) -> None
     pd.concat([scores, pd.DataFrame([case | row])]).to_csv(RESULTS / "scores.csv", index=False)
 
 
+def counted(scores: pd.DataFrame) -> pd.DataFrame:
+    """The runs of finished heats: a task and seed with every contender, on one kind of processor.
+
+    A long run is not timed, so it counts on any.
+    """
+    timed = scores.contender != LONG
+    entrants = timed.groupby([scores.cpu, scores.env_id, scores.seed]).transform("sum")
+    return scores[~timed | (entrants == len(CONTENDERS) - 1)]
+
+
 def table(scores: pd.DataFrame) -> pd.DataFrame:
-    """Mean scores. A contender counts once it has every seed, and a margin needs every peer."""
-    seeds = scores.groupby(RUN[:3]).score
-    means = seeds.mean().where(seeds.count() == len(SEEDS)).unstack().reindex(columns=CONTENDERS)
-    best = means.drop(columns=[OURS, LONG]).max(axis=1, skipna=False)
-    means.insert(len(CONTENDERS) - 1, "ours - best peer", means[OURS] - best)
-    return means.assign(published=means.index.get_level_values("env_id").map(PUBLISHED.get))
+    """Mean scores, with the number of heats that they are from. Long runs need every seed."""
+    seeds = counted(scores).groupby(["env_id", "contender"]).score
+    means, counts = (
+        figures.unstack().reindex(index=TASKS, columns=CONTENDERS)
+        for figures in (seeds.mean(), seeds.count())
+    )
+    long = means.pop(LONG).where(counts[LONG] == len(SEEDS))
+    means["ours - best peer"] = means[OURS] - means.drop(columns=OURS).max(axis=1)
+    return means.assign(heats=counts[OURS], **{LONG: long}, published=pd.Series(PUBLISHED))
 
 
 def figure(scores: pd.DataFrame, curves: pd.DataFrame) -> Figure:
-    """Lines are mean training returns, and dots the mean scores, on one kind of processor."""
+    """Lines are mean training returns, and dots the mean scores."""
     drawing = Figure(figsize=(12, 5.5), layout="constrained")
     *panels, key = drawing.subplots(2, 4).flat
     for axes, env_id in zip(panels, TASKS, strict=True):
@@ -136,10 +141,11 @@ def main(
     unknown = [name for name in contenders if name not in CONTENDERS]
     require(not unknown, f"--contenders must be among {[*CONTENDERS]}, not {unknown}")
     cpu, lock = processor(), threading.Lock()
-    done = set(read("scores")[RUN].itertuples(index=False, name=None))
+    scores = read("scores")
+    done = pd.concat([scores, counted(scores).assign(cpu=cpu)])[RUN].to_numpy().tolist()
 
     def run_and_keep(core: int, seed: int, env_id: str, name: str) -> None:
-        case = cpu, env_id, name, seed
+        case = [cpu, env_id, name, seed]
         if case not in done and (name != LONG or env_id in PUBLISHED):
             row, curve = run(core, env_id, name, seed)
             with lock:
@@ -150,8 +156,8 @@ def main(
     scores = read("scores")
     require(len(scores), f"{RESULTS} has no rows yet")
     print(table(scores).reset_index().to_markdown(index=False, floatfmt=",.0f"))
-    fullest = scores[scores.cpu == scores.cpu.mode()[0]]
-    figure(fullest, read("curves").merge(fullest[RUN])).savefig(ROOT / "docs/race.png", dpi=90)
+    scores = counted(scores)
+    figure(scores, read("curves").merge(scores[RUN])).savefig(ROOT / "docs/race.png", dpi=90)
 
 
 if __name__ == "__main__":

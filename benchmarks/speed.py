@@ -1,9 +1,7 @@
 """Time our trainers beside SBX and Stable-Baselines3. Needs Linux and two idle cores.
 
-    python benchmarks/speed.py race         # time to a fixed return
     python benchmarks/speed.py throughput   # steps a second at equal work
     python benchmarks/speed.py gpu          # steps a second with --cuda, and without
-    python benchmarks/speed.py quality      # final returns
     python benchmarks/speed.py endurance    # speed and memory over a long run
     python benchmarks/speed.py first-run    # `make train`, from an empty compile cache
     python benchmarks/speed.py waits        # starting, evaluating, sweeping, reporting and reading
@@ -22,24 +20,20 @@ import time
 from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import pandas as pd
 import torch
 import tyro
-from stopwatch import ROOT, empty_caches, one_per_core, timed_rows
-from summary import LAST_EPISODES, RESULTS, SBX_STEPS, goals
+from stopwatch import ROOT, empty_caches, processor, timed_rows
+from summary import RESULTS
 
 sys.path.insert(0, str(ROOT))
 from rs_tools.report.rows import METHODS
 from rs_tools.sweep import trainers
 from sac_baselines import Args
 
-Contender = Literal["sbx", "sbx-matched", "ours"]
 Flags = dict[str, Any]
-STOCK_TASKS = ("HalfCheetah-v5", "Hopper-v5")
-RETURN = "charts/episodic_return"
-CPU = torch.backends.cpu.get_cpu_capability()  # the ratios depend on the width of its vectors
 # A process's peak memory starts from its parent's, so this small parent stands in between.
 PEAK_MEMORY = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
@@ -54,68 +48,6 @@ def save(name: str, rows: Iterable[dict[str, Any]]) -> None:
     print(f"wrote {path.relative_to(ROOT)}", flush=True)
 
 
-def episodes(rows: Iterable[dict[str, float]], goal: float | None = None) -> list[dict[str, float]]:
-    """The training episodes among log rows, until the recent mean return reaches `goal`."""
-    curve = []
-    for row in rows:
-        if RETURN in row:
-            curve.append(
-                {
-                    "step": row["global_step"],
-                    "seconds": row["seconds"],
-                    "return": round(row[RETURN], 1),
-                }
-            )
-            recent = sum(episode["return"] for episode in curve[-LAST_EPISODES:]) / LAST_EPISODES
-            if goal is not None and len(curve) >= LAST_EPISODES and recent >= goal:
-                break
-    return curve
-
-
-def race(
-    contenders: tuple[Contender, ...] = ("sbx", "sbx-matched", "ours"),
-    env_ids: tuple[str, ...] = STOCK_TASKS,
-    seeds: tuple[int, ...] = (1, 2, 3),
-    cores: tuple[int, ...] = (0, 1),
-) -> None:
-    """Learning curves against wall time, from a cold start. On GOAL_CPU, SBX sets the goals."""
-    ours = Args()
-    matched = {
-        name: getattr(ours, name) for name in ("hidden_size", "batch_size", "policy_lr", "q_lr")
-    }
-
-    def run(core: int, seed: int, env_id: str, contender: str) -> None:
-        sets_goal = contender == "sbx"
-        flags: Flags = {
-            "env_id": env_id,
-            "seed": seed,
-            "total_timesteps": SBX_STEPS * (1 if sets_goal else 3),
-        }
-        flags |= matched if contender == "sbx-matched" else {}
-        with closing(timed_rows(contender.split("-")[0], [core], cold=True, **flags)) as rows:
-            curve = episodes(rows, None if sets_goal else max(goals(env_id)))
-        save(f"race/{CPU}/{env_id}_{contender}_{seed}", curve)
-
-    for heat in ([c for c in contenders if c == "sbx"], [c for c in contenders if c != "sbx"]):
-        one_per_core(cores, run, itertools.product(seeds, env_ids, heat))
-
-
-def quality(
-    env_ids: tuple[str, ...] = STOCK_TASKS,
-    seeds: tuple[int, ...] = (61, 62, 63),
-    steps: int = 400_000,
-    cores: tuple[int, ...] = (0, 1),
-) -> None:
-    """Training returns of plain SAC with its defaults."""
-
-    def run(core: int, env_id: str, seed: int) -> None:
-        flags: Flags = {"env_id": env_id, "seed": seed, "total_timesteps": steps}
-        curve = episodes(timed_rows("ours", [core], False, **flags))
-        save(f"quality/{steps}/{env_id}_ours_{seed}", curve)
-
-    one_per_core(cores, run, itertools.product(env_ids, seeds))
-
-
 def endurance(core: int = 1) -> None:
     """Speed and memory over ten times the default length."""
     flags: Flags = {"env_id": "HalfCheetah-v5", "seed": 21, "total_timesteps": 10**6}
@@ -126,51 +58,39 @@ def endurance(core: int = 1) -> None:
     )
 
 
-def steps_per_second(program: str, cores: list[int], **flags: Any) -> float:
+def steps_per_second(program: str, **flags: Any) -> float:
     """The rate over about four seconds of learning, once compiling is well over."""
     if program not in ("sbx", "sb3"):
-        flags |= {"threads": len(cores), "learning_starts": 100}  # the peers' warm-up
-    with closing(timed_rows(program, cores, seed=1, total_timesteps=10**6, **flags)) as rows:
+        flags |= {"learning_starts": 100}  # the peers' warm-up
+    with closing(timed_rows(program, [0], seed=1, total_timesteps=10**6, **flags)) as rows:
         first = next(row for row in rows if row["global_step"] > 300)
         last = next(row for row in rows if row["seconds"] > first["seconds"] + 4)
     return (last["global_step"] - first["global_step"]) / (last["seconds"] - first["seconds"])
 
 
-def matrix_limit(cores: list[int], size: int) -> float:
-    command = [
-        "taskset",
-        "-c",
-        ",".join(map(str, cores)),
-        sys.executable,
-        "benchmarks/matrix_limit.py",
-    ]
-    return float(subprocess.check_output([*command, str(size), str(len(cores))], cwd=ROOT))
+def matrix_limit(size: int) -> float:
+    command = ["taskset", "-c", "0", sys.executable, "benchmarks/matrix_limit.py", str(size)]
+    return float(subprocess.check_output(command, cwd=ROOT))
 
 
-def throughput(rounds: int = 3) -> None:
-    """Each program in turn on the same cores, round after round, so that ratios pair up in time."""
-    targets = [
-        ("Hopper-v5", 128, [0], ["ours", "sbx", "sb3", "limit"]),
-        ("Hopper-acc", None, [0], ["ours", "rs", "dr", "pr", "sc"]),
-    ]
-    timed_once = [("Hopper-acc", None, [0], ["eager"])]
+def throughput(rounds: int = 12) -> None:
+    """Each program in turn on one core, round after round, so that ratios pair up in time."""
+    sizes = {"env_id": "Hopper-v5", "hidden_size": 128, "batch_size": 128}
+    as_peers = sizes | {"updates_per_step": 1, "policy_frequency": 1}
     rows = []
-    heats = [*itertools.product(range(rounds), targets), *((rounds - 1, c) for c in timed_once)]
-    for number, (env_id, size, cores, programs) in heats:
-        sizes = {"hidden_size": size, "batch_size": size} if size else {}
-        for program in programs:
-            if size and program == "limit":
-                rate = matrix_limit(cores, size)
-            else:
-                as_peers = {"updates_per_step": 1, "policy_frequency": 1}
-                updates = as_peers if size and program == "ours" else {}
-                rate = steps_per_second(program, cores, env_id=env_id, **sizes, **updates)
-            case = {"env_id": env_id, "size": size or "default", "cores": len(cores)}
-            rows.append(
-                case | {"round": number, "program": program, "steps_per_second": round(rate, 1)}
-            )
-            print(rows[-1], flush=True)
-    save(f"throughput/{CPU}", rows)
+
+    def record(group: str, number: int, program: str, rate: float) -> None:
+        row = {"cpu": processor(), "group": group, "round": number, "program": program}
+        rows.append(row | {"steps_per_second": round(rate, 1)})
+        print(rows[-1], flush=True)
+
+    for number in range(rounds):
+        for program, flags in {"ours": as_peers, "sbx": sizes, "sb3": sizes}.items():
+            record("equal work", number, program, steps_per_second(program, **flags))
+        record("equal work", number, "matrix products", matrix_limit(128))
+        for program in ("ours", "rs", "dr", "pr", "sc", "eager"):
+            record("defaults", number, program, steps_per_second(program, env_id="Hopper-acc"))
+    save("throughput", rows)
 
 
 def gpu() -> None:
@@ -180,7 +100,7 @@ def gpu() -> None:
     for program, env_id, size in [*cases, ("rs", "Hopper-acc", 128)]:
         for cuda in (True, False):
             flags = {"env_id": env_id, "hidden_size": size, "batch_size": size, "cuda": cuda}
-            rate = round(steps_per_second(program, [0], **flags), 1)
+            rate = round(steps_per_second(program, **flags), 1)
             rows.append(machine | {"program": program} | flags | {"steps_per_second": rate})
             print(rows[-1], flush=True)
     save("gpu", rows)
@@ -215,7 +135,7 @@ def first_run() -> None:
         start = time.perf_counter()
         command = ["taskset", "-c", "0", "make", "train"]
         subprocess.run(command, cwd=ROOT, env=os.environ | empty_caches(scratch), check=True)
-        save("first_run", [{"cpu": CPU, "seconds": round(time.perf_counter() - start)}])
+        save("first_run", [{"cpu": processor(), "seconds": round(time.perf_counter() - start)}])
 
 
 def waits() -> None:
@@ -228,7 +148,8 @@ def waits() -> None:
             [sys.executable, "-c", PEAK_MEMORY, *map(str, command)], cwd=ROOT
         )
         seconds = round(time.perf_counter() - start, 1)
-        rows.append({"command": name, "seconds": seconds, "MB": int(kilobytes) // 1000})
+        row = {"cpu": processor(), "command": name, "seconds": seconds}
+        rows.append(row | {"MB": int(kilobytes) // 1000})
         print(rows[-1], flush=True)
 
     def train(steps: int, run_dir: Path, **flags: Any) -> list[str]:
@@ -264,5 +185,5 @@ def waits() -> None:
 
 
 if __name__ == "__main__":
-    commands = (race, throughput, gpu, quality, endurance, first_run, waits)
+    commands = (throughput, gpu, endurance, first_run, waits)
     tyro.extras.subcommand_cli_from_dict({c.__name__.replace("_", "-"): c for c in commands})

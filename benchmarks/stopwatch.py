@@ -4,6 +4,7 @@ import json
 import math
 import os
 import queue
+import re
 import signal
 import subprocess
 import sys
@@ -20,6 +21,12 @@ from rs_tools.sweep import trainers
 
 PEERS = {"sbx": ("sbx", "SAC"), "crossq": ("sbx", "CrossQ"), "sb3": ("stable_baselines3", "SAC")}
 PEERS_PYTHON = ROOT / "benchmarks/peers/.venv/bin/python"
+
+
+def processor() -> str:
+    """A virtual machine's processor may have a brand for its name, so the numbers go with it."""
+    facts = dict(re.findall(r"(.+?)\s*: (.*)", Path("/proc/cpuinfo").read_text()))
+    return f"{facts['model name']} (family {facts['cpu family']}, model {facts['model']})"
 
 
 def command(program: str, flags: dict[str, object]) -> list[str]:

@@ -49,15 +49,11 @@ def main(
     run_dir: Path,
     hidden_size: int | None = None,
     batch_size: int | None = None,
-    policy_lr: float | None = None,
-    q_lr: float | None = None,
 ) -> None:
-    """Run the peer on the CPU. Only SBX has a separate learning rate for the critics."""
+    """Run the peer on the CPU."""
     settings = {
         "policy_kwargs": hidden_size and {"net_arch": [hidden_size, hidden_size]},
         "batch_size": batch_size,
-        "learning_rate": policy_lr,
-        "qf_learning_rate": q_lr,
     }
     given = {name: value for name, value in settings.items() if value is not None}
     env = EpisodeLog(gym.make(env_id), run_dir)

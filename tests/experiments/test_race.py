@@ -36,21 +36,32 @@ def started(monkeypatch):
     return cases
 
 
-def test_we_are_compared_with_the_best_peer_and_only_on_its_processor(started, monkeypatch):
+def test_we_are_compared_with_the_best_peer(started):
     race.main(env_ids=("Hopper-v5",))
+    line = race.table(race.read("scores")).loc["Hopper-v5"]
+    assert line[[race.OURS, "ours - best peer", "heats", race.LONG]].tolist() == [51, -20, 3, 901]
+    assert len(started) == 18 and Path("docs/race.png").exists()
+
+
+def test_a_heat_counts_only_when_one_processor_has_run_all_of_it(started, monkeypatch):
+    race.main(env_ids=("Hopper-v5",))
+    kept = race.read("scores").query("contender != 'CrossQ' or seed != 9003")
+    kept.loc[(kept.seed == 9003) & (kept.contender == race.OURS), "score"] = 10**6
+    kept.to_csv("results/scores.csv", index=False)
     monkeypatch.setattr(race, "processor", lambda: "other")
-    race.main((race.OURS, "SAC"), ("Hopper-v5",))
-    table = race.table(race.read("scores")).xs("Hopper-v5", level="env_id")
-    assert table["ours - best peer"]["one"] == -20
-    assert np.isnan(table["ours - best peer"]["other"]) and table[race.OURS]["other"] == 51
-    assert len(started) == 18 + 6 and Path("docs/race.png").exists()
+    race.main(("CrossQ",), ("Hopper-v5",))
+    line = race.table(race.read("scores")).loc["Hopper-v5"]
+    assert line[[race.OURS, "CrossQ", "heats"]].tolist() == [50.5, 5.5, 2]
+    race.main(env_ids=("Hopper-v5",))
+    assert sorted(started[18:]) == [("Hopper-v5", name, 9003) for name in sorted(POINTS)]
+    assert race.table(race.read("scores")).loc["Hopper-v5", race.OURS] == 51
 
 
 def test_only_deleted_rows_run_again(started):
     race.main(env_ids=("Pusher-v5",))
     assert len(started) == 15
     kept = race.read("scores").query("contender != 'ours' or seed != 9002")
-    assert race.table(kept)[race.OURS].isna().all()
+    assert race.table(kept).heats["Pusher-v5"] == 2
     kept.to_csv("results/scores.csv", index=False)
     race.main(env_ids=("Pusher-v5",))
     assert started[15:] == [("Pusher-v5", race.OURS, 9002)]
