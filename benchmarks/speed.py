@@ -88,6 +88,7 @@ def throughput(rounds: int = 12) -> None:
         for program, flags in {"ours": as_peers, "sbx": sizes, "sb3": sizes}.items():
             record("equal work", number, program, steps_per_second(program, **flags))
         record("equal work", number, "matrix products", matrix_limit(128))
+    for number in range(rounds // 2):
         for program in ("ours", "rs", "dr", "pr", "sc", "eager"):
             record("defaults", number, program, steps_per_second(program, env_id="Hopper-acc"))
     save("throughput", rows)
