@@ -14,6 +14,7 @@ chooses its next value. Only the critics' target differs from SAC:
     (s', z')   batch.next_observation           V         soft_value
     Z          context_set                      SoftMin   softmin
     z_k        candidate_contexts               y         robust_target
+
 Shapes: B rows, K candidates, O observations, of which C are the context, and A actions.
 """
 
@@ -72,7 +73,6 @@ class Args:
     scale_rewards: bool = True  # learn in reward scales, so that the task's units do not matter
     average_rate: float = 2e-4  # Polyak rate of the actor that is saved and evaluated
     tau: float = 0.04  # Polyak rate of the target critics
-    pessimism: float = 0.25  # share of the critics' disagreement that comes off their minimum
     policy_lr: float = 3e-4  # first learning rate of the actor
     q_lr: float = 2e-3  # first learning rate of the critics and of alpha
     updates_per_step: float = 0.5  # critic updates for each step in the task
@@ -105,7 +105,7 @@ def softmin(values: Tensor, temperature: float | Tensor) -> Tensor:
 def robust_target(agent: Agent, batch: Batch, noise: Tensor, gamma: Tensor, args: Args) -> Pair:
     """The critics' target y [B], and the mean gap between nominal and worst-case values."""
     observation, discount = batch.next_observation, gamma * (1 - batch.terminated)
-    nominal = soft_value(agent, observation, noise, args)  # [B]
+    nominal = soft_value(agent, observation, noise)  # [B]
     if args.beta == 0:
         return batch.reward + discount * nominal, nominal.new_zeros(())
 
@@ -120,7 +120,7 @@ def robust_target(agent: Agent, batch: Batch, noise: Tensor, gamma: Tensor, args
     disturbed = observation[:n, None].repeat(1, contexts.shape[1], 1)  # [n, K, O]
     disturbed[..., z] = contexts
     # A row's candidates share its action noise, so that their values differ by the context alone.
-    values = soft_value(agent, disturbed, noise[:n, None], args)  # [n, K]
+    values = soft_value(agent, disturbed, noise[:n, None])  # [n, K]
     given = args.softmin_temperature  # in the task's units, and values are in reward scales
     worst_case = softmin(values, given / agent.reward_scale if given else 0.1)  # [n]
 
@@ -261,11 +261,10 @@ class ReplayBuffer:
         return Batch(observation, action, reward[:, 0], terminated[:, 0], next_observation)
 
 
-def soft_value(agent: Agent, observation: Tensor, noise: Tensor, args: Args) -> Tensor:
+def soft_value(agent: Agent, observation: Tensor, noise: Tensor) -> Tensor:
     """V(s, z) by the target critics, from one action of the policy."""
     action, log_prob = agent.actor(observation, noise)
-    q1, q2 = agent.target_critics(observation, action)
-    return torch.minimum(q1, q2) - args.pessimism * (q1 - q2).abs() - agent.alpha * log_prob
+    return torch.minimum(*agent.target_critics(observation, action)) - agent.alpha * log_prob
 
 
 def in_phase(count: int, updates: Tensor, args: Any) -> Tensor:
@@ -318,6 +317,7 @@ def gradients(agent: Agent, batch: Batch, noises: Tensor, actor_too: bool, args:
         surplus = -log_prob.detach().mean() - args.target_entropy * action.shape[1]
         alpha_loss = agent.log_alpha.exp() * surplus if args.autotune else 0
         (actor_loss + alpha_loss).backward(inputs=[*agent.actor.parameters(), agent.log_alpha])
+
     logs = {name: scale * figure.detach() for name, figure in logs.items()}  # in the task's units
     return logs | {"losses/alpha": scale * agent.alpha, "charts/gamma": gamma}
 
@@ -359,14 +359,14 @@ def check(args: Args) -> None:  # finds now whatever would fail later
     most = dict.fromkeys(("gamma", "tau", "average_rate", "policy_lr", "q_lr"), 1.0)
     most |= dict.fromkeys(("updates_per_step", "policy_frequency", "threads", "first_horizon"), 1e3)
     most |= dict.fromkeys(("total_timesteps", "buffer_size", "checkpoint_every", "alpha"), 1e12)
-    most |= {"batch_size": 65536, "hidden_size": 8192, "eval_episodes": 10**6, "pessimism": 10}
+    most |= {"batch_size": 65536, "hidden_size": 8192, "eval_episodes": 10**6}
     most |= {"context_radius": 1, "robust_fraction": 1, "context_samples": 10_000}  # RS-SAC
     most |= {"beta": 1, "softmin_temperature": 1e12}  # RS-SAC
     counts = "seed", "learning_starts", "early_updates", "eval_every", "eval_episodes"
     for name, limit in (dict.fromkeys(counts, 2**32 - 1) | most).items():
         value, flag = getattr(args, name), "--" + name.replace("_", "-")
         require(0 <= (value or 0) <= limit, f"{flag} must be in [0, {limit:,.0f}], not {value}")
-        require(value != 0 or name in (*counts, "beta", "pessimism"), f"{flag} must be above 0")
+        require(value != 0 or name in (*counts, "beta"), f"{flag} must be above 0")
     require(-10 <= args.target_entropy <= 0.5, "--target-entropy must be in [-10, 0.5]")
     require(not args.cuda or torch.cuda.is_available(), "--cuda was given, but torch finds no GPU")
     require(args.eval_episodes or not args.eval_every, "--eval-every needs --eval-episodes")

@@ -71,7 +71,6 @@ class Args:
     scale_rewards: bool = True  # learn in reward scales, so that the task's units do not matter
     average_rate: float = 2e-4  # Polyak rate of the actor that is saved and evaluated
     tau: float = 0.04  # Polyak rate of the target critics
-    pessimism: float = 0.25  # share of the critics' disagreement that comes off their minimum
     policy_lr: float = 3e-4  # first learning rate of the actor
     q_lr: float = 2e-3  # first learning rate of the critics and of alpha
     updates_per_step: float = 0.5  # critic updates for each step in the task
@@ -104,7 +103,7 @@ class Args:
 def baseline_target(agent: Agent, batch: Batch, noise: Tensor, gamma: Tensor, args: Args) -> Tensor:
     """The critics' target y [B]."""
     observation, critics = batch.next_observation, agent.target_critics
-    value = soft_value(agent, observation, noise, args)  # [B]
+    value = soft_value(agent, observation, noise)  # [B]
     if args.algo == "pr":
         smoothing = (0.2 * torch.randn_like(noise)).clamp(-0.5, 0.5)
         action = (agent.adversary.attack(observation) + smoothing).clamp(-1, 1)
@@ -307,11 +306,10 @@ class ReplayBuffer:
         return Batch(observation, action, reward[:, 0], terminated[:, 0], next_observation)
 
 
-def soft_value(agent: Agent, observation: Tensor, noise: Tensor, args: Args) -> Tensor:
+def soft_value(agent: Agent, observation: Tensor, noise: Tensor) -> Tensor:
     """V(s, z) by the target critics, from one action of the policy."""
     action, log_prob = agent.actor(observation, noise)
-    q1, q2 = agent.target_critics(observation, action)
-    return torch.minimum(q1, q2) - args.pessimism * (q1 - q2).abs() - agent.alpha * log_prob
+    return torch.minimum(*agent.target_critics(observation, action)) - agent.alpha * log_prob
 
 
 def in_phase(count: int, updates: Tensor, args: Any) -> Tensor:
@@ -365,6 +363,7 @@ def gradients(agent: Agent, batch: Batch, noises: Tensor, actor_too: bool, args:
         surplus = -log_prob.detach().mean() - args.target_entropy * action.shape[1]
         alpha_loss = agent.log_alpha.exp() * surplus if args.autotune else 0
         (actor_loss + alpha_loss).backward(inputs=[*agent.actor.parameters(), agent.log_alpha])
+
     logs = {name: scale * figure.detach() for name, figure in logs.items()}  # in the task's units
     return logs | {"losses/alpha": scale * agent.alpha, "charts/gamma": gamma}
 
@@ -406,13 +405,13 @@ def check(args: Args) -> None:  # finds now whatever would fail later
     most = dict.fromkeys(("gamma", "tau", "average_rate", "policy_lr", "q_lr"), 1.0)
     most |= dict.fromkeys(("updates_per_step", "policy_frequency", "threads", "first_horizon"), 1e3)
     most |= dict.fromkeys(("total_timesteps", "buffer_size", "checkpoint_every", "alpha"), 1e12)
-    most |= {"batch_size": 65536, "hidden_size": 8192, "eval_episodes": 10**6, "pessimism": 10}
+    most |= {"batch_size": 65536, "hidden_size": 8192, "eval_episodes": 10**6}
     most |= {"pr_probability": 1, "sc_epsilon": 1000}  # baselines
     counts = "seed", "learning_starts", "early_updates", "eval_every", "eval_episodes"
     for name, limit in (dict.fromkeys(counts, 2**32 - 1) | most).items():
         value, flag = getattr(args, name), "--" + name.replace("_", "-")
         require(0 <= (value or 0) <= limit, f"{flag} must be in [0, {limit:,.0f}], not {value}")
-        require(value != 0 or name in (*counts, "beta", "pessimism"), f"{flag} must be above 0")
+        require(value != 0 or name in (*counts, "beta"), f"{flag} must be above 0")
     require(-10 <= args.target_entropy <= 0.5, "--target-entropy must be in [-10, 0.5]")
     require(not args.cuda or torch.cuda.is_available(), "--cuda was given, but torch finds no GPU")
     require(args.eval_episodes or not args.eval_every, "--eval-every needs --eval-episodes")

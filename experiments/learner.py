@@ -18,12 +18,11 @@ CHANGES: dict[str, dict[str, Flags]] = {
         "Nothing": {},
         "The early updates": {"early_updates": 0},
         "The average actor": {"average_rate": 1.0},
-        "The pessimism": {"pessimism": 0.0},
     },
     # With one step fewer, the run is too short for the adversary to wait.
     "rs": {"Nothing": {}, "The adversary's wait": {"learning_starts": 10_001}},
 }
-CHANGED = ("early_updates", "average_rate", "pessimism", "learning_starts")
+CHANGED = ("early_updates", "average_rate", "learning_starts")
 DEFAULTS: Flags = {name: getattr(Args, name) for name in CHANGED}
 
 

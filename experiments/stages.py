@@ -34,7 +34,7 @@ Flags = dict[str, Any]  # a trainer's arguments, as config.json has them
 PLAIN_LEARNER: Flags = {"early_updates": 0, "scale_rewards": False, "average_rate": 1.0}
 PLAIN_LEARNER |= {"policy_lr": 1e-3, "policy_frequency": 1, "alpha": 0.1}
 PLAIN_LEARNER |= {"robust_fraction": 0.125, "softmin_temperature": 0.1}
-PLAIN_LEARNER |= {"updates_per_step": 1, "q_lr": 1e-3, "pessimism": 0, "target_entropy": -1}
+PLAIN_LEARNER |= {"updates_per_step": 1, "q_lr": 1e-3, "target_entropy": -1}
 
 
 def return_format(mean_return: float) -> str:

@@ -31,10 +31,9 @@ def both_q(critics, observation, action):
     return w["level"] + 10 * np.concatenate([network(w, name, x) for name in ("q1", "q2")])
 
 
-def soft_value(agent, critics, observation, noise, pessimism=0.25):
+def soft_value(agent, critics, observation, noise):
     action, log_prob = policy(agent.actor, observation, noise)
-    low, high = sorted(both_q(critics, observation, action))
-    return low - pessimism * (high - low) - agent.alpha.item() * log_prob
+    return both_q(critics, observation, action).min() - agent.alpha.item() * log_prob
 
 
 def target(batch, row, value, gamma):

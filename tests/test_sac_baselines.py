@@ -76,7 +76,7 @@ def test_losses_and_the_actors_gradient_equal_a_plain_calculation(algo):
     def actor_loss():
         total = 0
         for row in zip(batch.observation.numpy(), noise.numpy(), strict=True):
-            total -= by_hand.soft_value(old, agent.critics, *row, pessimism=0)
+            total -= by_hand.soft_value(old, agent.critics, *row)
             total += 0.2 * slope_by_differences(old, agent.critics, *row) if algo == "sc" else 0
         return total / 6
 

@@ -250,7 +250,6 @@ def test_progress_is_a_bar_on_a_terminal():
         ("rs", {"beta": -0.1}, "--beta"),
         ("rs", {"context_samples": 0}, "--context-samples"),
         ("rs", {"context_radius": 2.0}, "--context-radius"),
-        ("rs", {"pessimism": -0.1}, "--pessimism"),
         ("rs", {"target_entropy": 1.0}, "--target-entropy"),
         ("rs", {"updates_per_step": 0}, "--updates-per-step"),
         ("rs", {"seed": -1}, "--seed"),

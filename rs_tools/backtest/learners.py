@@ -17,7 +17,7 @@ from rs_tools.sweep.trainers import command
 # A few hundred days are soon learned by heart, so the networks are small and the actor is slow.
 TRAINING = {"env_id": ENV_ID, "eval_episodes": 1, "hidden_size": 32, "policy_lr": 5e-5}
 TRAINING |= {"policy_frequency": 1, "updates_per_step": 1, "q_lr": 1e-3, "early_updates": 0}
-TRAINING |= {"pessimism": 0, "target_entropy": -1}
+TRAINING |= {"target_entropy": -1}
 RULE = ("level_rate", "weekday_rate", "cover")
 ADVERSARY = {"context_radius": 0.1, "softmin_temperature": 0.1}
 

@@ -4,7 +4,7 @@
 3   has torch's own layers and Adam, the early updates, the reward scale and the average actor;
     config.json describes the task, and policy.npz holds answers to check itself by
 4   has one optimiser for the actor, the critics and alpha
-5   has the settings `pessimism`, `target_entropy` and `first_horizon`
+5   has the settings `target_entropy` and `first_horizon`
 """
 
 from pathlib import Path
@@ -16,7 +16,7 @@ from envs_context import require
 
 FORMAT = 5
 # With these settings today's learner is an earlier format's, so a run goes on as it began.
-FORMAT_4_SETTINGS = {"pessimism": 0.0, "target_entropy": -1.0, "first_horizon": 50}
+FORMAT_4_SETTINGS = {"target_entropy": -1.0, "first_horizon": 50}
 FORMAT_2_SETTINGS = {"early_updates": 0, "scale_rewards": False, "average_rate": 1.0}
 MOVED = {"rs_tools.adjusted_rule:AdjustedRule": "rs_tools.backtest.adjusted_rule:AdjustedRule"}
 LAYERS = {"first": "0", "second": "3", "head": "6"}  # format 2's names, and places in `network`
