@@ -144,7 +144,7 @@ class CruiseControl(RobotTask):
         "test": ([-0.75, -0.25, 0.25, 0.75], [0.05, 0.3, 1.0, 2.0]),
     }
     trace = {"lead_speed": "lead speed (m/s)", "speed": "own speed (m/s)", "gap": "gap (m)"}
-    default_gamma, default_first_horizon = 0.99, 50  # standing still tempts a beginner here
+    default_gamma, default_first_horizon = 0.99, 20  # standing still tempts a beginner here
     STEPS, BREAK = 500, 60  # a log's break of more seconds than this ends a trip, and any episode
     MAX_GAP = 6.0  # the gap saturates: were a lost car an ending, the adversary would drive off
 

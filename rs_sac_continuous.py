@@ -68,7 +68,7 @@ class Args:
     batch_size: int = 128  # transitions in each update
     hidden_size: int = 128  # width of the two hidden layers of every network
     gamma: float | None = None  # discount (default: the task's own, or 0.99)
-    early_updates: int = 10_000  # first updates, in which the horizon grows to gamma's
+    early_updates: int = 20_000  # first updates: more entropy, more doubt, and a growing horizon
     first_horizon: int | None = None  # where it starts, in steps (default: the task's own, or 100)
     scale_rewards: bool = True  # learn in reward scales, so that the task's units do not matter
     average_rate: float = 2e-4  # Polyak rate of the actor that is saved and evaluated
@@ -79,7 +79,7 @@ class Args:
     policy_frequency: int = 4  # critic updates for each actor update
     alpha: float | None = None  # first weight of the entropy bonus (default: 0.1 reward scales)
     autotune: bool = True  # tune alpha towards the target entropy
-    target_entropy: float = -0.5  # for each action dimension
+    target_entropy: float = -0.5  # for each action dimension, after the early updates
 
     exp_name: str | None = None  # label in W&B and in the folder's name (default: the method's)
     run_dir: str | None = None  # folder for the run's files (default: a new one under runs/)
@@ -105,7 +105,7 @@ def softmin(values: Tensor, temperature: float | Tensor) -> Tensor:
 def robust_target(agent: Agent, batch: Batch, noise: Tensor, gamma: Tensor, args: Args) -> Pair:
     """The critics' target y [B], and the mean gap between nominal and worst-case values."""
     observation, discount = batch.next_observation, gamma * (1 - batch.terminated)
-    nominal = soft_value(agent, observation, noise)  # [B]
+    nominal = soft_value(agent, observation, noise, args)  # [B]
     if args.beta == 0:
         return batch.reward + discount * nominal, nominal.new_zeros(())
 
@@ -113,14 +113,14 @@ def robust_target(agent: Agent, batch: Batch, noise: Tensor, gamma: Tensor, args
     # weigh the worst case by beta * B / n, which leaves the target's expectation unchanged.
     # A beginner whom the adversary dooms in any case learns no caution, so at first it waits.
     n = math.ceil(len(nominal) * max(args.robust_fraction, args.beta))
-    weight = args.beta * len(nominal) / n * ~in_phase(2 * args.early_updates, agent.updates, args)
+    weight = args.beta * len(nominal) / n * ~is_early(agent.updates, args)
 
     context_set, z = agent.context
     contexts = candidate_contexts(observation[:n, z], context_set, args)  # [n, K, C]
     disturbed = observation[:n, None].repeat(1, contexts.shape[1], 1)  # [n, K, O]
     disturbed[..., z] = contexts
     # A row's candidates share its action noise, so that their values differ by the context alone.
-    values = soft_value(agent, disturbed, noise[:n, None])  # [n, K]
+    values = soft_value(agent, disturbed, noise[:n, None], args)  # [n, K]
     given = args.softmin_temperature  # in the task's units, and values are in reward scales
     worst_case = softmin(values, given / agent.reward_scale if given else 0.1)  # [n]
 
@@ -261,23 +261,25 @@ class ReplayBuffer:
         return Batch(observation, action, reward[:, 0], terminated[:, 0], next_observation)
 
 
-def soft_value(agent: Agent, observation: Tensor, noise: Tensor) -> Tensor:
+def soft_value(agent: Agent, observation: Tensor, noise: Tensor, args: Args) -> Tensor:
     """V(s, z) by the target critics, from one action of the policy."""
     action, log_prob = agent.actor(observation, noise)
-    return torch.minimum(*agent.target_critics(observation, action)) - agent.alpha * log_prob
+    q1, q2 = agent.target_critics(observation, action)
+    doubt = is_early(agent.updates, args) * (q1 - q2).abs() / 4  # or a beginner grows reckless
+    return torch.minimum(q1, q2) - doubt - agent.alpha * log_prob
 
 
-def in_phase(count: int, updates: Tensor, args: Any) -> Tensor:
-    """Whether a run is in its first `count` updates. A phase over 2/3 of the run is skipped."""
-    planned = (args.total_timesteps - args.learning_starts) * args.updates_per_step
-    return updates < (count if count <= planned * 2 / 3 else 0)
+def is_early(updates: Tensor, args: Args) -> Tensor:
+    """Whether a run is in its early updates. It has none if they would take over 2/3 of it."""
+    planned = ((args.total_timesteps or 0) - args.learning_starts) * args.updates_per_step
+    return updates < (args.early_updates if args.early_updates <= planned * 2 / 3 else 0)
 
 
-def schedule(updates: Tensor, args: Any) -> Tensor:
-    """The discount. Its horizon grows at first, or a beginner would rather stand than fall."""
-    first, last = args.first_horizon, 1 / max(1 - args.gamma, 1e-3)
+def schedule(updates: Tensor, args: Any) -> Pair:
+    """The discount and the entropy target. A near-sighted, noisy beginner does not stand still."""
+    first, last, early = args.first_horizon, 1 / max(1 - args.gamma, 1e-3), is_early(updates, args)
     growing = 1 - (first / last) ** (updates / args.early_updates) / first
-    return growing.where(in_phase(args.early_updates, updates, args), 1).clamp(max=args.gamma)
+    return growing.where(early, 1).clamp(max=args.gamma), args.target_entropy * ~early
 
 
 def follow(average: nn.Module, network: nn.Module, rate: float | Tensor) -> None:
@@ -289,16 +291,15 @@ def follow(average: nn.Module, network: nn.Module, rate: float | Tensor) -> None
 
 
 def gradients(agent: Agent, batch: Batch, noises: Tensor, actor_too: bool, args: Args) -> dict:
-    """All of an update but the optimiser's step. Returns the figures to log."""
-    next_noise, noise = noises  # for the policy's actions in s' and in s
+    """An update, but for the optimiser's step. `noises` are for s' and s. Returns the logs."""
     with torch.no_grad():
         # The saved actor is an average, which is steadier: at most of the last tenth of the run.
         follow(agent.average_actor, agent.actor, (10 / agent.updates).clamp(args.average_rate, 1))
         follow(agent.target_critics, agent.critics, args.tau)
         agent.observe(batch, args)
-        scale, gamma = agent.reward_scale, schedule(agent.updates, args)
+        scale, (gamma, entropy) = agent.reward_scale, schedule(agent.updates, args)
         batch = batch._replace(reward=batch.reward / scale)
-        target, gap = robust_target(agent, batch, next_noise, gamma, args)  # RS-SAC
+        target, gap = robust_target(agent, batch, noises[0], gamma, args)  # RS-SAC
         agent.critics.level.lerp_(target.mean(), 0.05)
         agent.updates.add_(1)
 
@@ -311,13 +312,12 @@ def gradients(agent: Agent, batch: Batch, noises: Tensor, actor_too: bool, args:
 
     # The actor's is minus its soft value. Alpha's steers the entropy towards its target.
     if actor_too:
-        action, log_prob = agent.actor(batch.observation, noise)
+        action, log_prob = agent.actor(batch.observation, noises[1])
         value = torch.minimum(*agent.critics(batch.observation, action))
         actor_loss = logs["losses/actor_loss"] = (agent.alpha * log_prob - value).mean()
-        surplus = -log_prob.detach().mean() - args.target_entropy * action.shape[1]
+        surplus = -log_prob.detach().mean() - entropy * action.shape[1]
         alpha_loss = agent.log_alpha.exp() * surplus if args.autotune else 0
         (actor_loss + alpha_loss).backward(inputs=[*agent.actor.parameters(), agent.log_alpha])
-
     logs = {name: scale * figure.detach() for name, figure in logs.items()}  # in the task's units
     return logs | {"losses/alpha": scale * agent.alpha, "charts/gamma": gamma}
 

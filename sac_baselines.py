@@ -66,7 +66,7 @@ class Args:
     batch_size: int = 128  # transitions in each update
     hidden_size: int = 128  # width of the two hidden layers of every network
     gamma: float | None = None  # discount (default: the task's own, or 0.99)
-    early_updates: int = 10_000  # first updates, in which the horizon grows to gamma's
+    early_updates: int = 20_000  # first updates: more entropy, more doubt, and a growing horizon
     first_horizon: int | None = None  # where it starts, in steps (default: the task's own, or 100)
     scale_rewards: bool = True  # learn in reward scales, so that the task's units do not matter
     average_rate: float = 2e-4  # Polyak rate of the actor that is saved and evaluated
@@ -77,7 +77,7 @@ class Args:
     policy_frequency: int = 4  # critic updates for each actor update
     alpha: float | None = None  # first weight of the entropy bonus (default: 0.1 reward scales)
     autotune: bool = True  # tune alpha towards the target entropy
-    target_entropy: float = -0.5  # for each action dimension
+    target_entropy: float = -0.5  # for each action dimension, after the early updates
 
     exp_name: str | None = None  # label in W&B and in the folder's name (default: the method's)
     run_dir: str | None = None  # folder for the run's files (default: a new one under runs/)
@@ -103,7 +103,7 @@ class Args:
 def baseline_target(agent: Agent, batch: Batch, noise: Tensor, gamma: Tensor, args: Args) -> Tensor:
     """The critics' target y [B]."""
     observation, critics = batch.next_observation, agent.target_critics
-    value = soft_value(agent, observation, noise)  # [B]
+    value = soft_value(agent, observation, noise, args)  # [B]
     if args.algo == "pr":
         smoothing = (0.2 * torch.randn_like(noise)).clamp(-0.5, 0.5)
         action = (agent.adversary.attack(observation) + smoothing).clamp(-1, 1)
@@ -306,23 +306,25 @@ class ReplayBuffer:
         return Batch(observation, action, reward[:, 0], terminated[:, 0], next_observation)
 
 
-def soft_value(agent: Agent, observation: Tensor, noise: Tensor) -> Tensor:
+def soft_value(agent: Agent, observation: Tensor, noise: Tensor, args: Args) -> Tensor:
     """V(s, z) by the target critics, from one action of the policy."""
     action, log_prob = agent.actor(observation, noise)
-    return torch.minimum(*agent.target_critics(observation, action)) - agent.alpha * log_prob
+    q1, q2 = agent.target_critics(observation, action)
+    doubt = is_early(agent.updates, args) * (q1 - q2).abs() / 4  # or a beginner grows reckless
+    return torch.minimum(q1, q2) - doubt - agent.alpha * log_prob
 
 
-def in_phase(count: int, updates: Tensor, args: Any) -> Tensor:
-    """Whether a run is in its first `count` updates. A phase over 2/3 of the run is skipped."""
-    planned = (args.total_timesteps - args.learning_starts) * args.updates_per_step
-    return updates < (count if count <= planned * 2 / 3 else 0)
+def is_early(updates: Tensor, args: Args) -> Tensor:
+    """Whether a run is in its early updates. It has none if they would take over 2/3 of it."""
+    planned = ((args.total_timesteps or 0) - args.learning_starts) * args.updates_per_step
+    return updates < (args.early_updates if args.early_updates <= planned * 2 / 3 else 0)
 
 
-def schedule(updates: Tensor, args: Any) -> Tensor:
-    """The discount. Its horizon grows at first, or a beginner would rather stand than fall."""
-    first, last = args.first_horizon, 1 / max(1 - args.gamma, 1e-3)
+def schedule(updates: Tensor, args: Any) -> Pair:
+    """The discount and the entropy target. A near-sighted, noisy beginner does not stand still."""
+    first, last, early = args.first_horizon, 1 / max(1 - args.gamma, 1e-3), is_early(updates, args)
     growing = 1 - (first / last) ** (updates / args.early_updates) / first
-    return growing.where(in_phase(args.early_updates, updates, args), 1).clamp(max=args.gamma)
+    return growing.where(early, 1).clamp(max=args.gamma), args.target_entropy * ~early
 
 
 def follow(average: nn.Module, network: nn.Module, rate: float | Tensor) -> None:
@@ -334,16 +336,15 @@ def follow(average: nn.Module, network: nn.Module, rate: float | Tensor) -> None
 
 
 def gradients(agent: Agent, batch: Batch, noises: Tensor, actor_too: bool, args: Args) -> dict:
-    """All of an update but the optimiser's step. Returns the figures to log."""
-    next_noise, noise = noises  # for the policy's actions in s' and in s
+    """An update, but for the optimiser's step. `noises` are for s' and s. Returns the logs."""
     with torch.no_grad():
         # The saved actor is an average, which is steadier: at most of the last tenth of the run.
         follow(agent.average_actor, agent.actor, (10 / agent.updates).clamp(args.average_rate, 1))
         follow(agent.target_critics, agent.critics, args.tau)
         agent.observe(batch, args)
-        scale, gamma = agent.reward_scale, schedule(agent.updates, args)
+        scale, (gamma, entropy) = agent.reward_scale, schedule(agent.updates, args)
         batch = batch._replace(reward=batch.reward / scale)
-        target = baseline_target(agent, batch, next_noise, gamma, args)  # baselines
+        target = baseline_target(agent, batch, noises[0], gamma, args)  # baselines
         agent.critics.level.lerp_(target.mean(), 0.05)
         agent.updates.add_(1)
 
@@ -355,15 +356,15 @@ def gradients(agent: Agent, batch: Batch, noises: Tensor, actor_too: bool, args:
 
     # The actor's is minus its soft value. Alpha's steers the entropy towards its target.
     if actor_too:
-        action, log_prob = agent.actor(batch.observation, noise)
+        action, log_prob = agent.actor(batch.observation, noises[1])
         value = torch.minimum(*agent.critics(batch.observation, action))
         if args.algo == "sc":  # SC-SAC
-            value -= args.sc_epsilon * sensitivity(agent, agent.critics, batch.observation, noise)
+            slope = sensitivity(agent, agent.critics, batch.observation, noises[1])
+            value -= args.sc_epsilon * slope
         actor_loss = logs["losses/actor_loss"] = (agent.alpha * log_prob - value).mean()
-        surplus = -log_prob.detach().mean() - args.target_entropy * action.shape[1]
+        surplus = -log_prob.detach().mean() - entropy * action.shape[1]
         alpha_loss = agent.log_alpha.exp() * surplus if args.autotune else 0
         (actor_loss + alpha_loss).backward(inputs=[*agent.actor.parameters(), agent.log_alpha])
-
     logs = {name: scale * figure.detach() for name, figure in logs.items()}  # in the task's units
     return logs | {"losses/alpha": scale * agent.alpha, "charts/gamma": gamma}
 

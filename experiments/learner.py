@@ -19,10 +19,9 @@ CHANGES: dict[str, dict[str, Flags]] = {
         "The early updates": {"early_updates": 0},
         "The average actor": {"average_rate": 1.0},
     },
-    # With one step fewer, the run is too short for the adversary to wait.
-    "rs": {"Nothing": {}, "The adversary's wait": {"learning_starts": 10_001}},
+    "rs": {"Nothing": {}, "The early updates": {"early_updates": 0}},
 }
-CHANGED = ("early_updates", "average_rate", "learning_starts")
+CHANGED = ("early_updates", "average_rate")
 DEFAULTS: Flags = {name: getattr(Args, name) for name in CHANGED}
 
 

@@ -10,7 +10,7 @@ from stages import Stage, Variant, show
 
 from rs_tools import cli
 
-RELIABILITY = Stage("reliability", tuple(range(4001, 4011)), "validation", 10, steps={}, learner={})
+RELIABILITY = Stage("reliability", tuple(range(5001, 5011)), "validation", 10, steps={}, learner={})
 VARIANTS = [Variant("Hopper-acc", "rs"), Variant("Hopper-acc", "sac")]
 
 

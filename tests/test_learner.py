@@ -1,28 +1,30 @@
 """The early updates, the reward scale and the average actor."""
 
+import by_hand
 import numpy as np
 import pytest
 import torch
 from support import METHODS, assert_same_run, checkpoint, log_rows, random_problem, train
 
 import rs_sac_continuous as rs
+import sac_baselines as baselines
 from rs_tools.policy import load_policy
 
 
 def discounts(updates, **settings):
     args = rs.Args(**{"total_timesteps": 100_000, "first_horizon": 50} | settings)
-    return [rs.schedule(torch.tensor(n), args).item() for n in updates]
+    return [rs.schedule(torch.tensor(n), args)[0].item() for n in updates]
 
 
 @pytest.mark.parametrize("horizons", [(50, 100, 200), (2, 20, 200), (200, 200, 200)])
 def test_horizon_grows_geometrically_from_the_first(horizons):
-    gammas = discounts([0, 5000, 10_000], gamma=0.995, first_horizon=horizons[0])
+    gammas = discounts([0, 10_000, 20_000], gamma=0.995, first_horizon=horizons[0])
     assert [1 / (1 - gamma) for gamma in gammas] == pytest.approx(horizons, rel=1e-4)
 
 
 @pytest.mark.parametrize(
     ("env_id", "flag", "horizon"),
-    [("Hopper-acc", None, 50), ("Hopper-acc", 20, 20), ("Inventory", None, 100)],
+    [("Hopper-acc", None, 20), ("Hopper-acc", 50, 50), ("Inventory", None, 100)],
 )
 def test_first_horizon_is_the_flags_or_the_tasks_or_a_hundred(env_id, flag, horizon):
     settings = {"learning_starts": 100, "total_timesteps": 110, "early_updates": 5}
@@ -35,13 +37,13 @@ def test_first_horizon_is_the_flags_or_the_tasks_or_a_hundred(env_id, flag, hori
 
 @pytest.mark.parametrize("gamma", [0.3, 0.95, 0.99, 0.9999, 1.0])
 def test_discount_never_falls_nor_passes_gamma_and_ends_there_exactly(gamma):
-    gammas = discounts([*range(0, 10_001, 250), 10**9], gamma=gamma)
+    gammas = discounts([*range(0, 20_001, 250), 10**9], gamma=gamma)
     assert gammas == sorted(gammas) and gammas[-2:] == [np.float32(gamma)] * 2
 
 
 @pytest.mark.parametrize("updates_per_step", [0.5, 1, 3])
 def test_run_of_any_length_spends_its_last_third_at_gamma(updates_per_step):
-    for steps in (10_001, 15_000, 19_999, 20_000, 29_000, 39_999, 40_000, 10**6):
+    for steps in (10_001, 15_000, 19_999, 20_000, 29_000, 40_000, 69_999, 70_000, 10**6):
         settings = {"total_timesteps": steps, "updates_per_step": updates_per_step}
         two_thirds = (steps - 10_000) * updates_per_step * 2 // 3
         assert discounts([two_thirds], gamma=0.99, **settings) == [np.float32(0.99)]
@@ -101,7 +103,7 @@ def test_reward_scale_by_hand(rewards, ends, scale):
 
 
 @pytest.mark.parametrize("steps, waits", [(100_000, 20_000), (70_000, 20_000), (69_999, 0)])
-def test_adversary_waits_for_twice_the_early_updates_if_a_third_of_the_run_is_left(steps, waits):
+def test_adversary_waits_for_the_early_updates_if_a_third_of_the_run_is_left(steps, waits):
     def target(updates, **settings):
         args = rs.Args(total_timesteps=steps, hidden_size=8, **settings)
         agent, batch, noise = random_problem(rs, args)
@@ -110,6 +112,31 @@ def test_adversary_waits_for_twice_the_early_updates_if_a_third_of_the_run_is_le
 
     assert torch.equal(target(waits), target(0, early_updates=0))
     assert torch.equal(target(0), target(0, beta=0)) == bool(waits)
+
+
+@pytest.mark.parametrize("module", [rs, baselines])
+@pytest.mark.parametrize("updates, share", [(0, 0.25), (19_999, 0.25), (20_000, 0)])
+def test_early_values_lose_a_quarter_of_the_critics_disagreement(module, updates, share):
+    args = module.Args(total_timesteps=100_000, hidden_size=8, batch_size=4)
+    agent, batch, noise = random_problem(module, args)
+    agent.updates, critics = torch.tensor(updates), agent.target_critics
+    values = module.soft_value(agent, batch.observation, noise, args)
+    for value, observation, own in zip(values, batch.observation, noise, strict=True):
+        action = by_hand.policy(agent.actor, observation.numpy(), own.numpy())[0]
+        gap = np.ptp(by_hand.both_q(critics, observation.numpy(), action))
+        plain = by_hand.soft_value(agent, critics, observation.numpy(), own.numpy())
+        assert value.item() == pytest.approx(plain - share * gap, rel=1e-4, abs=1e-4)
+
+
+@pytest.mark.parametrize("updates, entropy", [(0, 0), (19_999, 0), (20_000, -3)])
+def test_alpha_steers_towards_an_entropy_of_zero_and_then_the_target(updates, entropy):
+    settings = {"total_timesteps": 100_000, "gamma": 0.99, "first_horizon": 20}
+    args = baselines.Args(hidden_size=8, target_entropy=-3, **settings)
+    agent, batch, noise = random_problem(baselines, args)
+    agent.updates = torch.tensor(updates)
+    baselines.gradients(agent, batch, torch.stack([noise, noise]), True, args)
+    surplus = -agent.actor(batch.observation, noise)[1].mean().item() - 2 * entropy
+    assert agent.log_alpha.grad.item() == pytest.approx(0.1 * surplus, rel=1e-4)
 
 
 @pytest.mark.parametrize("env_id", ["Pendulum-v1", "Hopper-v5", "Ant-v5"])

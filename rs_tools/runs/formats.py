@@ -15,7 +15,7 @@ lazy import torch
 from envs_context import require
 
 FORMAT = 5
-# With these settings today's learner is an earlier format's, so a run goes on as it began.
+# With these settings today's learner is an earlier format's, once past the early updates.
 FORMAT_4_SETTINGS = {"target_entropy": -1.0, "first_horizon": 50}
 FORMAT_2_SETTINGS = {"early_updates": 0, "scale_rewards": False, "average_rate": 1.0}
 MOVED = {"rs_tools.adjusted_rule:AdjustedRule": "rs_tools.backtest.adjusted_rule:AdjustedRule"}
