@@ -307,11 +307,11 @@ class ReplayBuffer:
 
 
 def soft_value(agent: Agent, observation: Tensor, noise: Tensor, args: Args) -> Tensor:
-    """V(s, z) by the target critics, from one action of the policy."""
+    """V(s, z) by the target critics. A beginner with many joints would exploit their errors."""
     action, log_prob = agent.actor(observation, noise)
     q1, q2 = agent.target_critics(observation, action)
-    doubt = is_early(agent.updates, args) * (q1 - q2).abs() / 4  # or a beginner grows reckless
-    return torch.minimum(q1, q2) - doubt - agent.alpha * log_prob
+    doubt = is_early(agent.updates, args) * min(action.shape[-1] / 16, 0.5) ** 2  # at most 1/4
+    return torch.minimum(q1, q2) - doubt * (q1 - q2).abs() - agent.alpha * log_prob
 
 
 def is_early(updates: Tensor, args: Args) -> Tensor:

@@ -115,10 +115,12 @@ def test_adversary_waits_for_the_early_updates_if_a_third_of_the_run_is_left(ste
 
 
 @pytest.mark.parametrize("module", [rs, baselines])
-@pytest.mark.parametrize("updates, share", [(0, 0.25), (19_999, 0.25), (20_000, 0)])
-def test_early_values_lose_a_quarter_of_the_critics_disagreement(module, updates, share):
+@pytest.mark.parametrize(
+    "updates, actions, share", [(0, 4, 1 / 16), (0, 8, 1 / 4), (19_999, 17, 1 / 4), (20_000, 8, 0)]
+)
+def test_early_values_lose_a_share_of_the_critics_disagreement(module, updates, actions, share):
     args = module.Args(total_timesteps=100_000, hidden_size=8, batch_size=4)
-    agent, batch, noise = random_problem(module, args)
+    agent, batch, noise = random_problem(module, args, actions=actions)
     agent.updates, critics = torch.tensor(updates), agent.target_critics
     values = module.soft_value(agent, batch.observation, noise, args)
     for value, observation, own in zip(values, batch.observation, noise, strict=True):
