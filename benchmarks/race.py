@@ -103,8 +103,8 @@ def counted(scores: pd.DataFrame) -> pd.DataFrame:
 
 
 def table(scores: pd.DataFrame) -> pd.DataFrame:
-    """Mean scores, with the number of heats that they are from. Long runs need every seed."""
-    seeds = counted(scores).groupby(["env_id", "contender"]).score
+    """Means of `counted` scores, with their number of heats. Long runs need every seed."""
+    seeds = scores.groupby(["env_id", "contender"]).score
     means, counts = (
         figures.unstack().reindex(index=TASKS, columns=CONTENDERS)
         for figures in (seeds.mean(), seeds.count())
@@ -153,10 +153,9 @@ def main(
             print(f"{name} on {env_id}, seed {seed}: {row['score']:,.0f}", flush=True)
 
     one_per_core(cores, run_and_keep, itertools.product(SEEDS, env_ids, contenders))
-    scores = read("scores")
-    require(len(scores), f"{RESULTS} has no rows yet")
+    scores = counted(read("scores"))
+    require(len(scores), f"no heat in {RESULTS} is finished yet: run the other contenders")
     print(table(scores).reset_index().to_markdown(index=False, floatfmt=",.0f"))
-    scores = counted(scores)
     figure(scores, read("curves").merge(scores[RUN])).savefig(ROOT / "docs/race.png", dpi=90)
 
 

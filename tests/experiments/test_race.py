@@ -38,7 +38,7 @@ def started(monkeypatch):
 
 def test_we_are_compared_with_the_best_peer(started):
     race.main(env_ids=("Hopper-v5",))
-    line = race.table(race.read("scores")).loc["Hopper-v5"]
+    line = race.table(race.counted(race.read("scores"))).loc["Hopper-v5"]
     assert line[[race.OURS, "ours - best peer", "heats", race.LONG]].tolist() == [51, -20, 3, 901]
     assert len(started) == 18 and Path("docs/race.png").exists()
 
@@ -50,22 +50,28 @@ def test_a_heat_counts_only_when_one_processor_has_run_all_of_it(started, monkey
     kept.to_csv("results/scores.csv", index=False)
     monkeypatch.setattr(race, "processor", lambda: "other")
     race.main(("CrossQ",), ("Hopper-v5",))
-    line = race.table(race.read("scores")).loc["Hopper-v5"]
+    line = race.table(race.counted(race.read("scores"))).loc["Hopper-v5"]
     assert line[[race.OURS, "CrossQ", "heats"]].tolist() == [50.5, 5.5, 2]
     race.main(env_ids=("Hopper-v5",))
     assert sorted(started[18:]) == [("Hopper-v5", name, 9003) for name in sorted(POINTS)]
-    assert race.table(race.read("scores")).loc["Hopper-v5", race.OURS] == 51
+    assert race.table(race.counted(race.read("scores"))).loc["Hopper-v5", race.OURS] == 51
 
 
 def test_only_deleted_rows_run_again(started):
     race.main(env_ids=("Pusher-v5",))
     assert len(started) == 15
     kept = race.read("scores").query("contender != 'ours' or seed != 9002")
-    assert race.table(kept).heats["Pusher-v5"] == 2
+    assert race.table(race.counted(kept)).heats["Pusher-v5"] == 2
     kept.to_csv("results/scores.csv", index=False)
     race.main(env_ids=("Pusher-v5",))
     assert started[15:] == [("Pusher-v5", race.OURS, 9002)]
     assert len(race.read("curves")) == 2 * 15
+
+
+def test_runs_of_an_unfinished_heat_are_kept_but_give_no_table(started):
+    with pytest.raises(RunError, match="no heat"):
+        race.main(("SAC",), ("Hopper-v5",))
+    assert len(race.read("scores")) == 3 and not Path("docs/race.png").exists()
 
 
 def test_an_unknown_contender_is_refused(started):
