@@ -56,6 +56,7 @@ CONTENDERS = {
     "CrossQ, our sizes": Contender("crossq", 600, OUR_SIZES),
     LONG: Contender("ours", math.inf, {"total_timesteps": 400_000}),
 }
+TIMED = [name for name in CONTENDERS if name != LONG]
 
 
 def versions(program: str) -> str:
@@ -97,9 +98,9 @@ def counted(scores: pd.DataFrame) -> pd.DataFrame:
 
     A long run is not timed, so it counts on any.
     """
-    timed = scores.contender != LONG
+    timed = scores.contender.isin(TIMED)
     entrants = timed.groupby([scores.cpu, scores.env_id, scores.seed]).transform("sum")
-    return scores[~timed | (entrants == len(CONTENDERS) - 1)]
+    return scores[~timed | (entrants == len(TIMED))]
 
 
 def table(scores: pd.DataFrame) -> pd.DataFrame:
@@ -120,11 +121,13 @@ def figure(scores: pd.DataFrame, curves: pd.DataFrame) -> Figure:
     *panels, key = drawing.subplots(2, 4).flat
     for axes, env_id in zip(panels, TASKS, strict=True):
         axes.set(title=env_id, xlabel="minutes", ylabel="return")
-        for index, name in enumerate(name for name in CONTENDERS if name != LONG):
+        for index, name in enumerate(TIMED):
             lines, ends = (
                 t[(t.env_id == env_id) & (t.contender == name)] for t in (curves, scores)
             )
-            mean, colour = lines.groupby("seconds")["return"].mean(), f"C{index}"
+            # A seed that ends no episode in a span keeps its last return, and so its weight.
+            seeds = lines.pivot_table("return", "seconds", ["cpu", "seed"]).ffill().dropna()
+            mean, colour = seeds.mean(axis=1).loc[: CONTENDERS[name].seconds], f"C{index}"
             axes.plot(mean.index / 60, mean, colour, label=name, linewidth=2.5 if index == 0 else 1)
             axes.plot(CONTENDERS[name].seconds / 60, ends.score.mean(), "o", color=colour)
     key.legend(*panels[0].get_legend_handles_labels(), loc="center", frameon=False)

@@ -74,6 +74,14 @@ def test_runs_of_an_unfinished_heat_are_kept_but_give_no_table(started):
     assert len(race.read("scores")) == 3 and not Path("docs/race.png").exists()
 
 
+def test_a_curve_weighs_every_seed_at_every_time_and_ends_at_the_limit():
+    points = [(1, 20, 0), (2, 60, 100), (1, 60, 10), (1, 120, 30), (2, 320, 999)]
+    curves = pd.DataFrame(points, columns=["seed", "seconds", "return"])
+    curves = curves.assign(cpu="one", env_id=race.TASKS[0], contender=race.OURS)
+    line = race.figure(curves.assign(score=0), curves).axes[0].lines[0]
+    assert line.get_xydata().tolist() == [[1, 55], [2, 65]]
+
+
 def test_an_unknown_contender_is_refused(started):
     with pytest.raises(RunError, match="must be among"):
         race.main(("ours", "TD3"))
