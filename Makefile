@@ -12,16 +12,14 @@ train: $(VENV)/installed
 test: $(VENV)/installed
 	$(BIN)/python -m pytest
 
-# Trains whatever has no rows in results/, and prints the tables of docs/results.md and docs/method.md.
+# Trains whatever has no rows in results/, and prints the tables. See docs/protocol.md.
 reproduce: $(VENV)/installed
 	$(BIN)/python experiments/reliability.py
 	$(BIN)/python experiments/learner.py
 	$(BIN)/python experiments/units.py
-	$(BIN)/python experiments/qualify.py
 	$(BIN)/python experiments/tune.py
-	$(BIN)/python experiments/defaults.py
 	$(BIN)/python experiments/compare.py
-	$(BIN)/python experiments/replicate.py
+	$(BIN)/python experiments/ceiling.py
 	$(BIN)/python experiments/ablate.py
 	$(BIN)/python -m rs_tools.report results/test --out runs/report
 

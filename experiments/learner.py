@@ -4,7 +4,6 @@ python experiments/learner.py
 """
 
 import pandas as pd
-from compare import scores
 from stages import Flags, Stage, Variant, seed_returns, show
 
 from rs_tools import cli
@@ -12,7 +11,7 @@ from sac_baselines import Args
 
 TASK, FOLLOWS = "Hopper-acc", 0.75  # of the car's distance, in nominal episodes
 SEEDS = (301, 302, 303, 304)
-STAGE = Stage("learner", SEEDS, "validation", 5, {TASK: 70_000}, learner={})
+STAGE = Stage("learner", SEEDS, "validation", 5, steps=70_000)
 CHANGES: dict[str, dict[str, Flags]] = {
     "sac": {
         "Nothing": {},
@@ -30,9 +29,10 @@ def main() -> None:
     lines = []
     for algo, changes in CHANGES.items():
         variants = {name: Variant(TASK, algo, DEFAULTS | flags) for name, flags in changes.items()}
-        STAGE.run(variants.values(), SEEDS)
+        STAGE.run(variants.values())
+        runs = STAGE.scores()
         for name, variant in variants.items():
-            own = variant.among(scores(STAGE))
+            own = variant.among(runs)
             line = {"Method": variant.method.upper(), "Left out": name}
             line |= {"Each seed's return": seed_returns(own), "Mean": f"{own.average.mean():.0f}"}
             line |= {"Falls (%)": f"{own.falls.mean():.0f}"}

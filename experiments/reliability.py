@@ -5,12 +5,11 @@ python experiments/reliability.py
 
 import numpy as np
 import pandas as pd
-from compare import scores
 from stages import Stage, Variant, show
 
 from rs_tools import cli
 
-RELIABILITY = Stage("reliability", tuple(range(5001, 5011)), "validation", 10, steps={}, learner={})
+RELIABILITY = Stage("reliability", tuple(range(5001, 5011)), "validation", 10)
 VARIANTS = [Variant("Hopper-acc", "rs"), Variant("Hopper-acc", "sac")]
 
 
@@ -22,7 +21,7 @@ def last_fifth(runs: pd.DataFrame) -> float:
 
 
 def table() -> pd.DataFrame:
-    runs, lines = scores(RELIABILITY), []
+    runs, lines = RELIABILITY.scores(), []
     for variant in VARIANTS:
         own = variant.among(runs)
         line = {"Method": variant.method.upper(), "Seeds": str(len(own))}
@@ -37,7 +36,7 @@ def table() -> pd.DataFrame:
 
 def main() -> None:
     """Train what has no rows yet, and print the table."""
-    RELIABILITY.run(VARIANTS, RELIABILITY.seeds)
+    RELIABILITY.run(VARIANTS)
     show(table())
 
 

@@ -22,19 +22,10 @@ from rs_tools.report import tables
 from rs_tools.report.rows import COLUMNS, Rows, gather
 from rs_tools.sweep import jobs, pool, trainers
 
-STEPS = {
-    "HalfCheetah-acc": 100_000,
-    "Hopper-acc": 100_000,
-    "Ant-cross": 150_000,
-    "Inventory": 30_000,
-}
+CRUISE = ("HalfCheetah-acc", "Hopper-acc")
+TASKS = (*CRUISE, "Ant-cross", "Inventory")
 ALGOS = trainers.ALGOS
 Flags = dict[str, Any]  # a trainer's arguments, as config.json has them
-# The comparison of the five methods was trained with these in place of today's defaults.
-PLAIN_LEARNER: Flags = {"early_updates": 0, "scale_rewards": False, "average_rate": 1.0}
-PLAIN_LEARNER |= {"policy_lr": 1e-3, "policy_frequency": 1, "alpha": 0.1}
-PLAIN_LEARNER |= {"robust_fraction": 0.125, "softmin_temperature": 0.1}
-PLAIN_LEARNER |= {"updates_per_step": 1, "q_lr": 1e-3, "target_entropy": -1}
 
 
 def return_format(mean_return: float) -> str:
@@ -90,51 +81,68 @@ class Stage:
     seeds: tuple[int, ...]
     eval_grid: str
     eval_episodes: int
-    steps: dict[str, int] = field(default_factory=lambda: STEPS)  # other tasks have their default
-    learner: Flags = field(default_factory=lambda: PLAIN_LEARNER)  # unless a variant says otherwise
+    steps: int | None = None  # by default, the task's own
+
+    @property
+    def folder(self) -> Path:
+        return ROOT / "runs" / self.name
+
+    @property
+    def results(self) -> Path:
+        return ROOT / "results" / self.name
 
     def rows(self) -> Rows:
-        if (ROOT / "results" / self.name / "runs.csv").exists():
-            return Rows.read(ROOT / "results" / self.name)
+        if (self.results / "runs.csv").exists():
+            return Rows.read(self.results)
         return Rows(*(pd.DataFrame(columns=columns) for columns in COLUMNS.values()))
 
     def scores(self) -> pd.DataFrame:
-        """A row for each finished run, with its returns and collisions."""
+        """A row for each finished run: its returns, and its collisions and `falls` on the grid (%).
+
+        `distance` is the robot's in a nominal episode, and `lead` is the car's.
+        """
         rows = self.rows()
         empty = rows.runs.reindex(columns=[*rows.runs, *tables.SCORES])
-        return tables.score_runs(rows) if len(rows.runs) else empty
+        runs = tables.score_runs(rows) if len(rows.runs) else empty
+        is_nominal = rows.episodes.grid == "nominal"
+        nominal, grid = (rows.episodes[kept].groupby("run") for kept in (is_nominal, ~is_nominal))
+        found = {"falls": 100 * grid.fall.mean(), "distance": nominal.distance.mean()}
+        return runs.join(pd.DataFrame(found | {"lead": nominal.lead_distance.mean()}), on="run")
 
     def keep(self) -> None:
         """Add the rows of newly finished runs."""
-        folder = ROOT / "runs" / self.name
-        if any(folder.rglob("evaluation.csv")):
-            with filelock.FileLock(folder / ".lock"):
-                old, new = self.rows(), gather(folder)
-                fresh = set(new.runs.run[new.runs.status == "finished"]) - set(old.runs.run)
-                pairs = zip(vars(old).values(), vars(new).values(), strict=True)
-                joined = (pd.concat([one, other[other.run.isin(fresh)]]) for one, other in pairs)
-                Rows(*joined).write(ROOT / "results" / self.name)
+        if any(self.folder.rglob("evaluation.csv")):
+            with filelock.FileLock(self.folder / ".lock"):
+                old, new = self.rows(), gather(self.folder)
+                if fresh := set(new.runs.run[new.runs.status == "finished"]) - set(old.runs.run):
+                    self.add(old, new, fresh)
 
-    def run(self, variants: Iterable[Variant], seeds: Iterable[int]) -> None:
+    def add(self, old: Rows, new: Rows, fresh: set[str]) -> None:
+        pairs = zip(vars(old).values(), vars(new).values(), strict=True)
+        joined = (pd.concat([one, other[other.run.isin(fresh)]]) for one, other in pairs)
+        Rows(*joined).write(self.results)
+
+    def run(self, variants: Iterable[Variant], seeds: Iterable[int] | None = None) -> None:
         """Train every variant with every seed, a seed at a time."""
-        self.run_cases((one, seed) for seed, one in itertools.product(seeds, variants))
+        cases = itertools.product(seeds or self.seeds, variants)
+        self.run_cases((one, seed) for seed, one in cases)
 
     def run_cases(self, cases: Iterable[tuple[Variant, int]]) -> None:
-        """Train the runs that have no rows yet, one on each core."""
+        """Train the runs that have no rows yet."""
+        wanted: Flags = {"eval_grid": self.eval_grid, "eval_episodes": self.eval_episodes}
+        wanted |= {"total_timesteps": self.steps} if self.steps else {}
         done, planned = self.rows().runs, {}
         for one, seed in cases:
             if seed not in set(one.among(done).seed):
-                known = trainers.flags_of(one.algo)
-                flags = {k: v for k, v in self.learner.items() if k in known} | one.flags
-                settings = [f"{k}={' '.join(trainers.words(v))}" for k, v in flags.items()]
-                wanted = {"eval_grid": self.eval_grid, "eval_episodes": self.eval_episodes}
-                if one.env_id in self.steps:
-                    wanted["total_timesteps"] = self.steps[one.env_id]
+                settings = [f"{k}={' '.join(trainers.words(v))}" for k, v in one.flags.items()]
                 case = [one.env_id], [one.algo], [seed], settings
-                (job,) = jobs.plan(ROOT / "runs" / self.name, *case, wanted, track=False)
+                (job,) = jobs.plan(self.folder, *case, wanted, track=False)
                 planned[job.run_dir] = job
-        if not planned:
-            return
+        if planned:
+            self.train([*planned.values()])
+
+    def train(self, planned: list[jobs.Job]) -> None:
+        """One run on each core."""
 
         def start(job: jobs.Job) -> subprocess.Popen:
             process = job.start()
@@ -142,6 +150,6 @@ class Stage:
             return process
 
         try:
-            pool.finish([*planned.values()], start, pool.cores())
+            pool.finish(planned, start, pool.cores())
         finally:
             self.keep()

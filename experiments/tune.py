@@ -1,38 +1,28 @@
-"""Six trials for each method, on the validation grids and with the tuning seeds.
+"""Five trials for each method on each task, on the validation grids and with the tuning seeds.
 
     python experiments/tune.py
 
 SAC's trials go to the discount. The other methods then take SAC's best discount on each task, so
-that a comparison with SAC shows the effect of their own term alone. Ant-cross is not tuned: it
-keeps the default discount, and each method's trial that did best across the other tasks.
+that a comparison with SAC shows the effect of their own term alone.
 """
 
 import pandas as pd
-import qualify
-from stages import ALGOS, Flags, Stage, Variant, seed_returns, show, spell_return
+from stages import ALGOS, CRUISE, TASKS, Flags, Stage, Variant, seed_returns, show
 
 import envs_context as envs
 from envs_context import require
 from rs_tools import cli
 from sac_baselines import Args, DomainRandomisation
 
-TUNE = Stage("tune", (211, 212), "validation", 10)
-DISCOUNTS = {
-    "HalfCheetah-acc": (0.95, 0.97, 0.98, 0.99, 0.995, 0.998),
-    "Hopper-acc": (0.95, 0.97, 0.98, 0.99, 0.995, 0.998),
-    "Inventory": (0.3, 0.5, 0.7, 0.9, 0.97, 0.99),  # an order's effects are over in a few days
-}
-ADVERSARIES = [  # beta, radius, temperature
-    (0.1, 0.1, 0.1),
-    (0.1, 0.3, 0.1),
-    (0.1, 1.0, 0.1),
-    (0.1, 0.3, 10.0),
-    (0.03, 1.0, 0.1),
-    (0.01, 1.0, 0.1),
-]
-BOX_SIZES = (0.1, 0.25, 0.5, 0.75, 1.0, 1.5)
-PROBABILITIES = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
-EPSILONS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05)
+TUNE = Stage("tune", (6001, 6002), "validation", 10)
+DISCOUNTS = dict.fromkeys(CRUISE, (0.97, 0.98, 0.99, 0.995, 0.998))
+DISCOUNTS["Ant-cross"] = (0.95, 0.97, 0.98, 0.99, 0.995)
+DISCOUNTS["Inventory"] = (0.1, 0.3, 0.5, 0.7, 0.9)  # an order's effects are over in a few days
+BETA = 0.1  # the default, for which a radius is chosen
+ADVERSARIES = ((BETA, 0.15), (BETA, 0.3), (BETA, 0.6), (BETA, 1.0), (0.03, 1.0))  # beta, radius
+BOX_SIZES = (0.25, 0.5, 0.75, 1.0, 1.5)
+PROBABILITIES = (0.005, 0.01, 0.02, 0.05, 0.1)
+EPSILONS = (0.001, 0.002, 0.005, 0.01, 0.02)
 
 
 def box(env_id: str, size: float) -> dict[str, list[float]]:
@@ -48,10 +38,7 @@ def trials(env_id: str, algo: str) -> dict[str, Flags]:
     if algo == "sac":
         return {f"{gamma:g}": {"gamma": gamma} for gamma in DISCOUNTS[env_id]}
     if algo == "rs":
-        names = "beta", "context_radius", "softmin_temperature"
-        return {
-            "{:g}, {:g}, {:g}".format(*x): dict(zip(names, x, strict=True)) for x in ADVERSARIES
-        }
+        return {f"{b:g}, {r:g}": {"beta": b, "context_radius": r} for b, r in ADVERSARIES}
     if algo == "dr":
         return {f"{size:g}": {"dr_box": box(env_id, size)} for size in BOX_SIZES}
     name, values = ("pr_probability", PROBABILITIES) if algo == "pr" else ("sc_epsilon", EPSILONS)
@@ -59,10 +46,7 @@ def trials(env_id: str, algo: str) -> dict[str, Flags]:
 
 
 def variants(env_id: str, algo: str, runs: pd.DataFrame) -> dict[str, Variant]:
-    if algo == "sac":
-        shared: Flags = {}
-    else:
-        shared = winner(env_id, "sac", runs).flags
+    shared = {} if algo == "sac" else winner(env_id, "sac", runs).flags
     return {k: Variant(env_id, algo, shared | own) for k, own in trials(env_id, algo).items()}
 
 
@@ -74,60 +58,41 @@ def returns(env_id: str, algo: str, runs: pd.DataFrame) -> pd.Series:
     return pd.Series({label: one.average.mean() for label, one in found.items()})
 
 
-def best_overall(algo: str, runs: pd.DataFrame) -> str:
-    """The trial with the highest return as a share of the best trial's, averaged over tasks."""
-    by_task = pd.DataFrame({env_id: returns(env_id, algo, runs) for env_id in DISCOUNTS})
-    return str((by_task / by_task.max()).mean(axis=1).idxmax())
-
-
 def winner(env_id: str, algo: str, runs: pd.DataFrame) -> Variant:
-    """The method as it goes to the test."""
-    if env_id in DISCOUNTS:
-        return variants(env_id, algo, runs)[str(returns(env_id, algo, runs).idxmax())]
-    own = {} if algo == "sac" else trials(env_id, algo)[best_overall(algo, runs)]
-    return Variant(env_id, algo, own)
+    """The method's best trial on this task."""
+    return variants(env_id, algo, runs)[str(returns(env_id, algo, runs).idxmax())]
+
+
+def default(env_id: str, runs: pd.DataFrame) -> Variant:
+    """RS-SAC's trial at the default beta with the highest mean share of each task's best return."""
+    by_task = pd.DataFrame({task: returns(task, "rs", runs) for task in TASKS})
+    own = variants(env_id, "rs", runs)
+    eligible = [label for label, one in own.items() if one.flags["beta"] == BETA]
+    return own[str((by_task / by_task.max()).mean(axis=1)[eligible].idxmax())]
 
 
 def table() -> pd.DataFrame:
     runs, lines = TUNE.scores(), []
     for algo in ALGOS:
-        for env_id in DISCOUNTS:
+        for env_id in TASKS:
             for label, own in trials(env_id, algo).items():
                 found = Variant(env_id, algo, own).among(runs)
                 if len(found):
                     lines.append((found.method.iloc[0].upper(), label, env_id, seed_returns(found)))
     long = pd.DataFrame(lines, columns=["Method", "Trial", "task", "text"])
     wide = long.pivot(index=["Method", "Trial"], columns="task", values="text")
-    return wide.fillna("").reset_index()
+    return wide.reindex(columns=TASKS).fillna("").reset_index()
 
 
-def hard_cells() -> pd.DataFrame:
-    """Each method's best trial beside the specialist, in the same episodes of the hard cell."""
-    runs, lines = TUNE.scores(), []
-    tuned, qualified = (x.episodes.merge(x.runs) for x in (TUNE.rows(), qualify.QUALIFY.rows()))
-    qualified = qualified[qualified.episode < TUNE.eval_episodes]
-    for env_id, cell in (case for case in qualify.HARD_CELLS if case[0] in DISCOUNTS):
-        best = [winner(env_id, algo, runs) for algo in ALGOS]
-        found = {one.method.upper(): one.among(tuned) for one in best}
-        found["Specialist"] = qualify.variants(env_id, cell)[1].among(qualified)
-        means = {name: qualify.in_cell(own, cell)["return"].mean() for name, own in found.items()}
-        lines.append({"Task": env_id} | {name: spell_return(x) for name, x in means.items()})
-    return pd.DataFrame(lines)
-
-
-def main(
-    env_ids: tuple[str, ...] = tuple(DISCOUNTS),
-    algos: tuple[str, ...] = ALGOS,
-    seeds: tuple[int, ...] = TUNE.seeds,
-) -> None:
+def main(env_ids: tuple[str, ...] = TASKS, algos: tuple[str, ...] = ALGOS) -> None:
     """Train what has no rows yet, and print the table."""
-    for heat in ([a for a in algos if a == "sac"], [a for a in algos if a != "sac"]):
+    unknown = {*env_ids} - {*TASKS} | {*algos} - {*ALGOS}
+    require(not unknown, f"choose among {TASKS} and {ALGOS}, not {sorted(unknown)}")
+    for heat in (["sac"], [algo for algo in algos if algo != "sac"]):
         runs = TUNE.scores()
         chosen = [variants(env_id, algo, runs) for env_id in env_ids for algo in heat]
-        TUNE.run((one for trial in chosen for one in trial.values()), seeds)
+        TUNE.run(one for trial in chosen for one in trial.values())
     show(table())
-    if (env_ids, algos, seeds) == (tuple(DISCOUNTS), ALGOS, TUNE.seeds):
-        show(hard_cells())
 
 
 if __name__ == "__main__":
