@@ -8,12 +8,13 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import ROOT
+from support import ROOT, in_this_process
 
 import envs_context as envs
 from envs_context import RunError
 from rs_tools.policy import load_policy
 from rs_tools.report.rows import COLUMNS, Rows
+from rs_tools.sweep.jobs import Job
 
 sys.path.insert(0, str(ROOT / "experiments"))
 import ablate
@@ -36,11 +37,15 @@ CAR = [*ROBOT, ("custom", {"series": "udds"}, 4)]
 EPISODES = {"HalfCheetah-acc": CAR, "Hopper-acc": CAR, "Ant-cross": ROBOT, "Inventory": SHOP}
 
 
+def eager(job):
+    return Job(job.run_dir, [*job.command, "--no-compile"], job.wanted)
+
+
 @pytest.fixture(autouse=True)
 def results_in_the_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(stages, "ROOT", tmp_path)
     monkeypatch.setattr(threats, "CYCLES", tmp_path / "cycles")
-    monkeypatch.setenv("TORCH_COMPILE_DISABLE", "1")
+    monkeypatch.setattr(Job, "start", lambda job: in_this_process(eager(job)))
 
 
 def invent(stage, variants, score, seeds=None):
