@@ -1,9 +1,8 @@
 """RS-SAC: soft actor-critic that is robust to disturbances of the context, and to nothing else.
 
-Zhang et al., "Robust Situational Reinforcement Learning in Face of Context Disturbances", 2023.
-
     python rs_sac_continuous.py --env-id Hopper-acc --beta 0.1
 
+Zhang et al., "Robust Situational Reinforcement Learning in Face of Context Disturbances", 2023.
 The state is (s, z). The context z evolves on its own, and with probability beta an adversary
 chooses its next value. Only the critics' target differs from SAC:
 
@@ -340,6 +339,7 @@ def compiled(function: Any, args: Args, signals: dict) -> Any:
     options: Any = {"cpp.extra_cflags": [f"-DFOR_{zlib.crc32(cpu)}"], "cpp.vec_isa_ok": True}
     options |= {"cpp_wrapper": not args.cuda, "cpp_cache_precompile_headers": False}
     options |= {"fallback_random": True, "realize_reads_threshold": 0}  # see docs/performance.md
+    options |= {"triton.cudagraphs": args.cuda, "deterministic": args.cuda}
     fast = torch.compile(function, dynamic=False, options=options) if args.compile else function
 
     def call(*inputs: Any) -> Any:

@@ -387,6 +387,7 @@ def compiled(function: Any, args: Args, signals: dict) -> Any:
     options: Any = {"cpp.extra_cflags": [f"-DFOR_{zlib.crc32(cpu)}"], "cpp.vec_isa_ok": True}
     options |= {"cpp_wrapper": not args.cuda, "cpp_cache_precompile_headers": False}
     options |= {"fallback_random": True, "realize_reads_threshold": 0}  # see docs/performance.md
+    options |= {"triton.cudagraphs": args.cuda, "deterministic": args.cuda}
     fast = torch.compile(function, dynamic=False, options=options) if args.compile else function
 
     def call(*inputs: Any) -> Any:

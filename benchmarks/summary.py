@@ -30,6 +30,10 @@ def endurance() -> pd.DataFrame:
     return rows[["steps/s", "memory_mb"]].agg(["min", "max"]).reset_index()
 
 
+def gpu() -> pd.DataFrame:
+    return pd.read_csv(RESULTS / "gpu.csv")
+
+
 def first_run() -> pd.DataFrame:
     return pd.read_csv(RESULTS / "first_run.csv")
 
@@ -40,5 +44,5 @@ def waits() -> pd.DataFrame:
 
 if __name__ == "__main__":
     optional = [endurance] if (RESULTS / "endurance.csv").exists() else []
-    for table in (throughput, *optional, first_run, waits):
+    for table in (throughput, gpu, *optional, first_run, waits):
         print(f"\n{table.__name__}\n\n{table().to_markdown(index=False, disable_numparse=True)}")
