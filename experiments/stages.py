@@ -122,9 +122,9 @@ class Stage:
         joined = (pd.concat([one, other[other.run.isin(fresh)]]) for one, other in pairs)
         Rows(*joined).write(self.results)
 
-    def run(self, variants: Iterable[Variant], seeds: Iterable[int] | None = None) -> None:
+    def run(self, variants: Iterable[Variant]) -> None:
         """Train every variant with every seed, a seed at a time."""
-        cases = itertools.product(seeds or self.seeds, variants)
+        cases = itertools.product(self.seeds, variants)
         self.run_cases((one, seed) for seed, one in cases)
 
     def run_cases(self, cases: Iterable[tuple[Variant, int]]) -> None:

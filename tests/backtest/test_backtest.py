@@ -109,10 +109,9 @@ def test_asking_again_keeps_the_training_and_orders_from_the_stock_on_hand(plain
     assert files(plain) == kept
 
 
-def test_backtest_stopped_by_any_signal_at_any_stage_finishes_with_the_same_results():
-    plain = run("plain", betas=(0.1,))
+def test_backtest_stopped_by_any_signal_at_any_stage_finishes_with_the_same_results(plain):
     words = ["-m", "rs_tools.backtest", f"{plain}.csv", "--column", "value", "--out", "out"]
-    words += ["--betas", 0.1, "--total-timesteps", 120, "--no-compile"]
+    words += ["--betas", 0.1, 0.5, "--total-timesteps", 120, "--no-compile"]
     for stage, number, send in [
         ("runs/*/config.json", signal.SIGTERM, os.kill),
         ("runs/sac*.log", signal.SIGKILL, os.kill),  # whose trainers live on
